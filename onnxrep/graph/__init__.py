@@ -1,0 +1,8 @@
+"""The linked graph: loading, constants, shapes, edits and saving."""
+
+from onnxrep.graph.edit import Draft
+from onnxrep.graph.ir import FLOATS, Graph, Model, Node, Tensor
+from onnxrep.graph.load import ModelSource, load
+from onnxrep.graph.save import Snapshot, snapshot
+
+__all__ = ["FLOATS", "Draft", "Graph", "Model", "ModelSource", "Node", "Snapshot", "Tensor", "load", "snapshot"]

@@ -1,0 +1,235 @@
+"""Edits. A rule drafts new nodes beside the graph; nothing changes until the draft is committed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxrep.errors import Refusal
+from onnxrep.graph.infer import infer
+from onnxrep.graph.ir import Graph, Node, Tensor
+from onnxrep.graph.storage import NUMPY_TYPES, ONNX_TYPES
+
+Operand = Tensor | np.ndarray | None
+_UNNAMED = "?"
+
+
+class Draft:
+    """Builds the nodes and constants of one rewrite."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.nodes: list[Node] = []
+
+    @property
+    def opset(self) -> int:
+        return self.graph.opset
+
+    def constant(self, values: Any) -> Tensor:
+        """A constant of the array's own type."""
+        values = np.asarray(values)
+        tensor = Tensor(_UNNAMED, self.graph, ONNX_TYPES[values.dtype], values.shape)
+        tensor.data, tensor.is_constant = values, True
+        return tensor
+
+    def weight(self, values: np.ndarray, dtype: int) -> Tensor:
+        """A constant rounded to an ONNX float type. Refuses values that the type cannot hold."""
+        kind = NUMPY_TYPES[dtype]
+        with np.errstate(all="ignore"):
+            rounded = np.asarray(values).astype(kind, order="C")
+        largest = max(rounded.max(initial=0), -rounded.min(initial=0))
+        if not np.isfinite(largest):
+            finite = np.isfinite(values).all()
+            raise Refusal(f"the result does not fit {kind.name}" if finite else "its weights are not all finite")
+        is_kernel = sum(n > 1 for n in rounded.shape) > 1
+        if is_kernel and largest < np.finfo(kind).tiny and np.any(values):
+            raise Refusal(f"the result is too small for {kind.name}")
+        tensor = self.constant(rounded)
+        if kind.itemsize < 4:
+            tensor.exact = np.asarray(values)
+        return tensor
+
+    def op(self, op: str, *inputs: Operand, name: str = "", **attrs: Any) -> Tensor:
+        """Add a node and return its output. A float64 array is rounded to the type of the first tensor operand."""
+        return self.ops(op, *inputs, outputs=1, name=name, **attrs)[0]
+
+    def ops(self, op: str, *inputs: Operand, outputs: int, name: str = "", **attrs: Any) -> list[Tensor]:
+        """Add a node that has several outputs."""
+        node = Node(self.graph, op, {key: value for key, value in attrs.items() if value is not None}, name)
+        dtype = next((operand.dtype for operand in inputs if isinstance(operand, Tensor)), 0)
+        node.inputs = [self._tensor(operand, dtype) for operand in inputs]
+        while node.inputs and node.inputs[-1] is self.graph.omitted:
+            node.inputs.pop()
+        node.outputs = [Tensor(_UNNAMED, self.graph) for _ in range(outputs)]
+        for tensor in node.outputs:
+            tensor.producer = node
+        infer(node)
+        if node.op != op:
+            raise Refusal(f"the new {op} would not fit its inputs")
+        self.nodes.append(node)
+        return node.outputs
+
+    def like(self, node: Node, *inputs: Operand) -> Tensor:
+        """A copy of a node that reads other first inputs."""
+        return self.op(node.op, *inputs, *node.inputs[len(inputs) :], name=node.name, **node.attrs)
+
+    def _tensor(self, operand: Operand, dtype: int) -> Tensor:
+        if operand is None or isinstance(operand, Tensor):
+            return operand or self.graph.omitted
+        operand = np.asarray(operand)
+        return self.weight(operand, dtype) if operand.dtype == np.float64 and dtype else self.constant(operand)
+
+
+def commit(draft: Draft, anchor: Node, results: Sequence[Tensor]) -> tuple[list[Node], list[Node]] | None:
+    """Make `results` the outputs of `anchor`, under their old names, and drop whatever only it needed.
+
+    Returns the nodes that were added, which belong just before the anchor, and those removed; None if nothing changes.
+    """
+    pairs = [(old, new) for old, new in zip(anchor.outputs, results) if old.users or old.pins]
+    if any(tensor.users or tensor.pins for tensor in anchor.outputs[len(results) :]):
+        raise ValueError("the rule left out an output that is in use")
+    if all(old is new for old, new in pairs):
+        return None
+    if (
+        anchor.op == "Identity"
+        and results[0] is anchor.inputs[0]
+        and anchor.output.pins
+        and not _can_rename(results[0], anchor)
+    ):
+        return None
+    for node in draft.nodes:
+        node.link()
+    taken_over: dict[Tensor, Tensor] = {}
+    for old, new in pairs:
+        new = taken_over.get(new, new)
+        old.producer = None
+        if new.data is not None and new.name == _UNNAMED and not new.users:
+            old.data, old.cached, old.dims, old.is_constant = new.data, None, None, True
+            _adopt(old)
+            continue
+        if new.name == _UNNAMED and new.producer or old.pins and _can_rename(new, anchor):
+            taken_over[new] = old
+        elif old.pins:
+            new = draft.op("Identity", new)
+            draft.nodes[-1].link()
+        else:
+            _redirect(old, new)
+            continue
+        _take_over(old, new)
+    removed = remove_unused([anchor, *draft.nodes], force=anchor)
+    added = [node for node in draft.nodes if not node.dead]
+    _name(added, anchor)
+    drafted = set(draft.nodes)
+    return added, [node for node in removed if node not in drafted]
+
+
+def _can_rename(tensor: Tensor, anchor: Node) -> bool:
+    return tensor.producer is not None and not tensor.pins and not tensor.kept and tensor.graph is anchor.graph
+
+
+def _take_over(old: Tensor, new: Tensor) -> None:
+    """Let the producer of `new` write `old`."""
+    node = new.producer
+    assert node is not None
+    node.outputs[node.outputs.index(new)] = old
+    old.producer, old.kept, new.producer = node, old.kept or new.kept, None
+    _redirect(new, old)
+
+
+def _redirect(old: Tensor, new: Tensor) -> None:
+    for user, count in old.users.items():
+        at = -1
+        for _ in range(count):
+            at = user.inputs.index(old, at + 1)
+            user.inputs[at] = new
+        new.users[user] = new.users.get(user, 0) + count
+    old.users = {}
+
+
+def _adopt(constant: Tensor) -> None:
+    spool = constant.graph.model.spool
+    if isinstance(constant.data, np.ndarray):
+        constant.data = spool.store(constant.data)
+    if constant.exact is not None and constant.exact.nbytes > 4096 and not spool.has_room(constant.exact.nbytes // 16):
+        constant.exact = None
+    constant.graph.constants[constant] = None
+
+
+def _name(nodes: Iterable[Node], anchor: Node) -> None:
+    model, stem = anchor.graph.model, anchor.output.name or anchor.op
+    for node in nodes:
+        node.rank = anchor.rank
+        node.name = model.node_names.fresh(node.name or f"{stem}/{node.op}")
+        for tensor in node.outputs:
+            if tensor.name == _UNNAMED:
+                tensor.name = model.tensor_names.fresh(f"{node.name}_output")
+        for index, tensor in enumerate(node.inputs):
+            if tensor.name == _UNNAMED:
+                role = (
+                    ("weight", "bias")[index - 1] if node.op in ("Conv", "ConvTranspose", "Gemm") and index else index
+                )
+                tensor.name = model.tensor_names.fresh(f"{node.name}.{role}")
+                _adopt(tensor)
+
+
+def remove_unused(candidates: Iterable[Node], force: Node | None = None) -> list[Node]:
+    """Unlink each candidate that nothing reads, then whatever only those read. The graphs' lists keep them, as dead."""
+    removed, stack = [], list(candidates)
+    while stack:
+        node = stack.pop()
+        if node.dead or (node is not force and any(tensor.users or tensor.pins for tensor in node.outputs)):
+            continue
+        node.dead = True
+        removed.append(node)
+        node.graph.model.node_names.taken.discard(node.name)
+        released = list(node.inputs)
+        for tensor in node.inputs:
+            tensor.users.pop(node, None)
+        for body in node.bodies:
+            for tensor in body.outputs:
+                tensor.pins -= 1
+            released += body.outputs
+            stack += body.nodes
+        for tensor in released:
+            if not tensor.users and not tensor.pins:
+                if tensor.producer:
+                    stack.append(tensor.producer)
+                elif tensor.data is not None:
+                    tensor.graph.constants.pop(tensor, None)
+    return removed
+
+
+def prune(graph: Graph) -> list[Node]:
+    """Drop dead nodes and unused weights from a graph and its bodies."""
+    graphs = list(graph.with_bodies())
+    removed = remove_unused([node for inner in graphs for node in inner.nodes])
+    for inner in graphs:
+        inner.nodes = [node for node in inner.nodes if not node.dead]
+        inner.constants = {tensor: None for tensor in inner.constants if tensor.users or tensor.pins}
+    return removed
+
+
+def set_outputs(graph: Graph, outputs: Sequence[Tensor]) -> None:
+    """End the graph at these tensors, and drop what only the old outputs needed."""
+    for tensor in outputs:
+        if tensor.shape is not None and not tensor.pins:
+            tensor.info = None
+    for tensor in graph.outputs:
+        tensor.pins -= 1
+    graph.outputs = list(outputs)
+    for tensor in graph.outputs:
+        tensor.pins += 1
+    prune(graph)
+
+
+def insert_after_input(draft: Draft, source: Tensor, result: Tensor) -> None:
+    """Let everything that read a graph input read `result`, which the draft computes from it."""
+    _redirect(source, result)
+    for node in draft.nodes:
+        node.link()
+    stand_in = Node(draft.graph, "Input", {})
+    stand_in.outputs, stand_in.rank = [source], -1
+    _name(draft.nodes, stand_in)
+    draft.graph.nodes[:0] = draft.nodes

@@ -1,0 +1,199 @@
+"""From the linked graph back to ONNX. Large tensors stream from file to file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, TypeVar
+
+import numpy as np
+import onnx
+from google.protobuf.message import Message
+from onnx import GraphProto, ModelProto, TensorProto, helper
+
+from onnxrep.graph import record, wire
+from onnxrep.graph.ir import Graph, Model, Node, Tensor, bodies_of
+from onnxrep.graph.storage import LARGE_BYTES, NUMPY_TYPES, ONNX_TYPES, Extent, byte_count, chunks, to_array
+
+Payload = np.ndarray | Extent
+M = TypeVar("M", bound=Message)
+_ALIGNMENT = 4096  # lets onnxruntime map external tensors in place
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A model at one moment, unaffected by later edits.
+
+    `skeleton` is the whole model except for the bytes of the main graph's large weights, which `payloads` has by name.
+    """
+
+    skeleton: ModelProto
+    payloads: dict[str, Payload]
+
+    def to_proto(self) -> ModelProto:
+        proto = self.copy().skeleton
+        for tensor, payload in self._large(proto):
+            tensor.raw_data = b"".join(chunks(payload))
+        return proto
+
+    def copy(self) -> Snapshot:
+        skeleton = ModelProto()
+        skeleton.CopyFrom(self.skeleton)
+        return Snapshot(skeleton, dict(self.payloads))
+
+    def _large(self, proto: ModelProto) -> Iterator[tuple[TensorProto, Payload]]:
+        return ((t, self.payloads[t.name]) for t in proto.graph.initializer if t.name in self.payloads)
+
+    def _pieces(self) -> list[bytes | Payload]:
+        """The bytes of `to_proto()`, in the order of its fields, without assembling them."""
+        graph = self.skeleton.graph
+        pieces: list[bytes | Payload] = []
+        for tensor in graph.initializer:
+            if tensor.name in self.payloads:
+                payload = self.payloads[tensor.name]
+                pieces += _around(
+                    tensor, wire.RAW_DATA, [wire.prefix(wire.RAW_DATA, byte_count(payload)), payload], wire.INITIALIZER
+                )
+            else:
+                whole = tensor.SerializeToString()
+                pieces.append(wire.prefix(wire.INITIALIZER, len(whole)) + whole)
+        return _around(self.skeleton, wire.GRAPH, _around(graph, wire.INITIALIZER, pieces, wire.GRAPH))
+
+    @property
+    def byte_size(self) -> int:
+        """As one file."""
+        return _length(self._pieces())
+
+    def write(self, stream: IO[bytes]) -> None:
+        for piece in self._pieces():
+            stream.writelines([piece] if isinstance(piece, bytes) else chunks(piece))
+
+    def write_data(self, stream: IO[bytes]) -> dict[str, tuple[int, int]]:
+        """Write the large weights alone, and return each one's offset and length."""
+        places = {}
+        for name, payload in self.payloads.items():
+            length = byte_count(payload)
+            stream.write(bytes(-stream.tell() % (_ALIGNMENT if length > 16 * _ALIGNMENT else 64)))
+            places[name] = stream.tell(), length
+            stream.writelines(chunks(payload))
+        return places
+
+    def with_external_data(self, location: str, places: dict[str, tuple[int, int]]) -> ModelProto:
+        proto = self.copy().skeleton
+        for tensor, _ in self._large(proto):
+            tensor.data_location = TensorProto.EXTERNAL
+            for key, value in zip(("location", "offset", "length"), (location, *places[tensor.name])):
+                tensor.external_data.add(key=key, value=str(value))
+        return proto
+
+
+def _length(pieces: list[bytes | Payload]) -> int:
+    return sum(len(piece) if isinstance(piece, bytes) else byte_count(piece) for piece in pieces)
+
+
+def _around(message: Message, field: int, middle: list[bytes | Payload], as_field: int = 0) -> list[bytes | Payload]:
+    """A message with `middle` in place of one field, itself encoded as a field of its parent if one is given."""
+    fields = message.ListFields()
+    before = type(message)(**{f.name: value for f, value in fields if f.number < field})
+    after = type(message)(**{f.name: value for f, value in fields if f.number > field})
+    pieces = [before.SerializeToString(), *middle, after.SerializeToString()]
+    return [wire.prefix(as_field, _length(pieces)), *pieces] if as_field else pieces
+
+
+def _without(message: M, *names: str) -> M:
+    return type(message)(**{field.name: value for field, value in message.ListFields() if field.name not in names})
+
+
+def snapshot(model: Model) -> Snapshot:
+    proto = _without(model.proto, "graph", "functions", "metadata_props", "training_info")
+    payloads: dict[str, Payload] = {}
+    _fill_graph(proto.graph, model.graph, payloads)
+    for graph in model.functions:
+        assert isinstance(graph.proto, onnx.FunctionProto)
+        proto.functions.append(_without(graph.proto, "node", "value_info"))
+        _fill_nodes(proto.functions[-1], graph, list(graph.constants))
+    kept = sorted({t.name for graph in model.graphs() for node in graph.nodes for t in node.outputs if t.kept})
+    ours = model.record | ({"kept": kept} if kept else {})
+    proto.metadata_props.extend(entry for entry in model.proto.metadata_props if entry.key != record.KEY)
+    if ours:
+        proto.metadata_props.add(key=record.KEY, value=record.format_record(ours))
+    return Snapshot(proto, payloads)
+
+
+def _fill_graph(proto: GraphProto, graph: Graph, payloads: dict[str, Payload] | None) -> None:
+    assert isinstance(graph.proto, GraphProto)
+    proto.CopyFrom(_without(graph.proto, "node", "initializer", "input", "output", "value_info"))
+    # Below IR version 4 every initializer is also an input, which a body cannot afford.
+    lists_weights = graph.model.proto.ir_version < 4
+    outputs = set(graph.outputs)
+    as_nodes = {t: None for t in graph.constants if t in outputs or (lists_weights and payloads is None)}
+    _fill_nodes(proto, graph, list(as_nodes))
+    proto.input.extend(map(value_info, graph.inputs))
+    proto.output.extend(map(value_info, graph.outputs))
+    for tensor in graph.constants:
+        if tensor not in as_nodes:
+            _fill_tensor(proto.initializer.add(), tensor, payloads)
+            if lists_weights:
+                proto.input.append(helper.make_tensor_value_info(tensor.name, tensor.dtype, tensor.shape))
+
+
+def value_info(tensor: Tensor) -> onnx.ValueInfoProto:
+    """As the file declared it, or else as inferred."""
+    if tensor.info is None:
+        if not tensor.dtype:
+            return helper.make_empty_tensor_value_info(tensor.name)
+        return helper.make_tensor_value_info(tensor.name, tensor.dtype, tensor.shape)
+    info = onnx.ValueInfoProto()
+    info.CopyFrom(tensor.info)
+    info.name = tensor.name
+    return info
+
+
+def _fill_nodes(proto: GraphProto | onnx.FunctionProto, graph: Graph, constants: list[Tensor]) -> None:
+    for tensor in constants:
+        attribute = proto.node.add(op_type="Constant", output=[tensor.name]).attribute.add(name="value")
+        attribute.type = onnx.AttributeProto.TENSOR
+        _fill_tensor(attribute.t, tensor, None)
+    outputs = set(graph.outputs)
+    for node in graph.nodes:
+        _fill_node(proto.node.add(), node)
+        proto.value_info.extend(value_info(t) for t in node.outputs if t.info is not None and t not in outputs)
+
+
+def _fill_node(proto: onnx.NodeProto, node: Node) -> None:
+    if node.proto is None:
+        proto.op_type = node.op
+        proto.attribute.extend(helper.make_attribute(key, value) for key, value in sorted(node.attrs.items()))
+    else:
+        proto.CopyFrom(node.proto)
+    proto.input[:] = [tensor.name for tensor in node.inputs]
+    proto.output[:] = [tensor.name for tensor in node.outputs]
+    if node.name:
+        proto.name = node.name
+    if node.bodies:
+        for body_proto, body in zip(bodies_of(proto), node.bodies):
+            _fill_graph(body_proto, body, None)
+
+
+def _fill_tensor(proto: TensorProto, tensor: Tensor, payloads: dict[str, Payload] | None) -> None:
+    data = tensor.data
+    assert data is not None
+    if isinstance(data, np.ndarray):
+        proto.dims[:], proto.data_type = data.shape, ONNX_TYPES[data.dtype]
+    elif isinstance(data, Extent):
+        proto.CopyFrom(data.header)
+    elif payloads is not None and tensor.dtype in NUMPY_TYPES and (tensor.nbytes or 0) >= 64 * LARGE_BYTES:
+        proto.dims[:], proto.data_type, proto.doc_string = data.dims, data.data_type, data.doc_string
+        if not data.doc_string:
+            proto.ClearField("doc_string")
+        proto.metadata_props.extend(data.metadata_props)
+        data = to_array(data)
+    else:
+        proto.CopyFrom(data)
+    proto.name = tensor.name
+    if isinstance(data, TensorProto):
+        return
+    if payloads is not None and byte_count(data) >= LARGE_BYTES:
+        payloads[tensor.name] = data
+    else:
+        proto.raw_data = b"".join(chunks(data))

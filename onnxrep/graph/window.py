@@ -1,0 +1,57 @@
+"""The sliding window of a convolution or pooling node, and the widths of a Pad or Slice."""
+
+from __future__ import annotations
+
+from onnxrep.algebra import Axis
+from onnxrep.errors import Refusal
+from onnxrep.graph.evaluate import slices
+from onnxrep.graph.ir import Node
+
+
+def window(node: Node) -> tuple[Axis, ...]:
+    """The spatial axes of Conv, MaxPool or AveragePool, with `auto_pad` resolved. `ceil_mode` is left to the caller."""
+    shape, attrs = node.inputs[0].shape, node.attrs
+    kernel = attrs.get("kernel_shape") or (node.inputs[1].shape or (None,) * 3)[2:]
+    if shape is None or None in kernel or len(shape) != len(kernel) + 2:
+        raise Refusal("the shape of its input or kernel is unknown")
+    rank, mode = len(kernel), attrs.get("auto_pad", "NOTSET")
+    pads = (mode in ("NOTSET", "") and attrs.get("pads")) or (0,) * 2 * rank
+    steps = [attrs.get(name) or (1,) * rank for name in ("dilations", "strides")]
+    if len(pads) != 2 * rank or any(len(values) != rank or min(values) < 1 for values in (kernel, *steps)):
+        raise Refusal("its attributes do not fit its input")
+    axes = tuple(map(Axis, shape[2:], kernel, *steps, pads[:rank], pads[rank:]))
+    return tuple(_same(axis, mode) for axis in axes) if mode.startswith("SAME") else axes
+
+
+def _same(axis: Axis, mode: str) -> Axis:
+    totals = {(-(-n // axis.stride) - 1) * axis.stride + axis.span - n for n in axis.sizes(axis.stride)}
+    if min(totals) < -1:
+        raise Refusal("auto_pad would crop here, on which runtimes disagree")
+    if len({max(total, 0) for total in totals}) > 1:
+        raise Refusal("auto_pad with a stride pads differently at different input sizes")
+    total = max(*totals, 0)
+    before = total // 2 if mode == "SAME_UPPER" else total - total // 2
+    return axis._replace(before=before, after=total - before)
+
+
+def rounded_up_extent(axis: Axis, size: int) -> int:
+    """The extent under `ceil_mode`: a last, partial window counts unless it starts in the padding."""
+    extent = axis.extent(size + axis.stride - 1)
+    return extent - 1 if (extent - 1) * axis.stride >= size + axis.before else extent
+
+
+def pad_widths(node: Node, rank: int) -> list[tuple[int, int]] | None:
+    """Before and after for each axis of a Pad, or None when they are computed at run time."""
+    pads, axes = node.argument(1, "pads"), node.argument(3, "axes", range(rank))
+    if pads is None or axes is None:
+        return None
+    widths = [(0, 0)] * rank
+    for i, axis in enumerate(axes):
+        widths[axis] = (pads[i], pads[i + len(axes)])
+    return widths
+
+
+def slice_windows(node: Node, rank: int) -> tuple[slice, ...] | None:
+    """A Python slice for each axis of a Slice, or None when they are computed at run time."""
+    parameters = [node.argument(i + 1, name, []) for i, name in enumerate(("starts", "ends", "axes", "steps"))]
+    return None if None in parameters else slices(rank, *parameters)
