@@ -1,0 +1,124 @@
+"""The cheapest operators for a map."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxrep.algebra import Affine, Cost, NotExact, with_most_groups
+from onnxrep.errors import Refusal
+from onnxrep.graph import Draft, Tensor
+from onnxrep.regions.lift import WEIGHTED_OPS, moving_channels
+from onnxrep.regions.path import Path
+from onnxrep.regions.pointwise import DEFAULT_EPSILON
+
+Build = Callable[[Draft, Tensor], Tensor]
+_VARIANCE = 0.25  # of a new norm: anything but 1, which would look like statistics that were never updated
+_SPARSITY_SEARCH_LIMIT = 1 << 24
+
+
+class Plan(NamedTuple):
+    """What it would cost to emit a map. No weight is computed until `build` is called."""
+
+    cost: Cost
+    build: Callable[[Draft], Tensor]
+
+
+def plan(path: Path) -> Plan | None:
+    """None when only a kind of operator that the region did not have could compute it: a pool stays a pool."""
+    affine, ops = path.affine, {node.op for node in path.nodes}
+    name = next((node.name for node in path.nodes if node.op in WEIGHTED_OPS), "")
+    if "Conv" in ops and not (affine.is_diagonal and affine.is_pointwise and path.axis_in != 1):
+        if affine.fill is not None:
+            raise NotExact("it pads with a value other than zero, which a convolution cannot")
+        affine = replace(affine, axes=tuple(axis.without_cropping() for axis in affine.axes))
+        picks_channels = "Concat" in ops and ops & {"Slice", "Gather"}
+        if (
+            picks_channels
+            and affine.channels_in * affine.channels_out * np.prod(affine.kernel) < _SPARSITY_SEARCH_LIMIT
+        ):
+            affine = with_most_groups(affine)
+        axis, cost, build = 1, affine.cost, partial(_conv, affine, name)
+    elif not affine.is_pointwise:
+        return None
+    elif affine.is_diagonal:
+        axis = path.axis_in
+        cost, build = _elementwise(affine, axis, "BatchNormalization" in ops)
+    elif ops & WEIGHTED_OPS and affine.groups == 1:
+        axis, cost, build = len(affine.axes) + 1, affine.cost, partial(_linear, affine, name)
+        if affine.axes and affine.bias.any():
+            cost += Cost.elementwise(affine.elements_out)
+    else:
+        return None
+    for moved, elements in ((path.axis_in, affine.elements_in), (path.axis_out, affine.elements_out)):
+        cost += Cost.copy(elements) if moved != axis else Cost()
+
+    def in_layout(new: Draft) -> Tensor:
+        return _moved(new, build(new, _moved(new, path.source, path.axis_in, axis)), axis, path.axis_out)
+
+    return Plan(cost, in_layout)
+
+
+def cheaper_plan(path: Path) -> Plan | None:
+    """The plan if it beats the nodes that are there. Refuses if weights could have merged, but at a higher cost."""
+    emission = plan(path)
+    if emission is None or emission.cost.beats(path.cost):
+        return emission
+    if emission.cost.macs > path.cost.macs and any(node.op in WEIGHTED_OPS for node in path.nodes):
+        ratio = emission.cost.macs / path.cost.macs
+        raise Refusal(f"one operator would cost more: {ratio:.2f} times the multiply-accumulates")
+    return None
+
+
+def _moved(new: Draft, x: Tensor, source: int, target: int) -> Tensor:
+    return x if source == target else new.op("Transpose", x, perm=moving_channels(x.rank or 0, source, target))
+
+
+def _conv(affine: Affine, name: str, new: Draft, x: Tensor) -> Tensor:
+    axes = affine.axes
+    return new.op(
+        "Conv",
+        x,
+        new.weight(affine.weight(), x.dtype),
+        affine.bias if affine.bias.any() else None,
+        name=name,
+        kernel_shape=list(affine.kernel),
+        dilations=[axis.spacing or 1 for axis in axes],
+        strides=[axis.stride for axis in axes],
+        pads=[axis.before for axis in axes] + [axis.after for axis in axes],
+        group=affine.groups,
+    )
+
+
+def _linear(affine: Affine, name: str, new: Draft, x: Tensor) -> Tensor:
+    matrix = affine.weight().reshape(affine.channels_out, affine.channels_in)
+    if not affine.axes:
+        return new.op("Gemm", x, new.weight(matrix, x.dtype), affine.bias, name=name, transB=1)
+    product = new.op("MatMul", x, new.weight(matrix.T, x.dtype), name=name)
+    return new.op("Add", product, affine.bias) if affine.bias.any() else product
+
+
+def _elementwise(affine: Affine, axis: int, had_norm: bool) -> tuple[Cost, Build]:
+    scale, shift = affine.weight().astype(np.float64).ravel(), affine.bias
+    steps = [
+        (op, values) for op, values, neutral in (("Mul", scale, 1), ("Add", shift, 0)) if (values != neutral).any()
+    ]
+    each = Cost.elementwise(affine.elements_out)
+
+    def as_norm(new: Draft, x: Tensor) -> Tensor:
+        gamma = scale * np.sqrt(_VARIANCE + DEFAULT_EPSILON)
+        return new.op("BatchNormalization", x, gamma, shift, 0 * scale, np.full_like(scale, _VARIANCE))
+
+    def as_steps(new: Draft, x: Tensor) -> Tensor:
+        shape = [-1 if i == axis else 1 for i in range(len(affine.axes) + 2)]
+        for op, values in steps:
+            x = new.op(op, x, np.array(values[0]) if (values == values[0]).all() else values.reshape(shape))
+        return x
+
+    if len(steps) == 2 and had_norm and axis == 1:
+        return each, as_norm
+    return sum((each for _ in steps), Cost()), as_steps

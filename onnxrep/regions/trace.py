@@ -1,0 +1,108 @@
+"""Following affine operators upstream, to find the regions that are one map."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from onnxrep.algebra import Cost, add, stack
+from onnxrep.errors import Refusal
+from onnxrep.graph import Node, Tensor
+from onnxrep.regions.border import lift_border
+from onnxrep.regions.lift import lift
+from onnxrep.regions.path import Path, identity, in_series
+
+SUM_OPS = frozenset({"Add", "Sub", "Sum"})
+# One look upstream is bounded, which keeps the time linear. What lies deeper is reached once the nearer part is merged.
+LONGEST_CHAIN, DEEPEST_NESTING = 10, 2
+
+
+class Branch(NamedTuple):
+    """`steps` lead from `source`, which is shared or not affine, to `end`. `obstacle` is what a user could remove."""
+
+    end: Tensor
+    source: Tensor
+    axis: int  # of the source's channels
+    steps: Sequence[Path]
+    obstacle: str | None
+
+    def path(self) -> Path | None:
+        return in_series(self.steps) if self.steps else identity(self.source, self.axis)
+
+
+def terms_of(root: Node) -> tuple[list[tuple[Tensor, int]], list[Node]]:
+    """The signed terms of a nest of Add, Sub and Sum, in order, and the nodes of the nest."""
+    terms, nodes, pending = [], [], [(root.output, 1)]
+    while pending:
+        tensor, sign = pending.pop()
+        node = tensor.producer
+        if node is root or (node and node.op in SUM_OPS and tensor.sole_user and not tensor.kept):
+            nodes.append(node)
+            signs = (sign, -sign) if node.op == "Sub" else (sign,) * len(node.inputs)
+            pending += reversed(list(zip(node.inputs, signs)))
+        else:
+            terms.append((tensor, sign))
+    return terms, nodes
+
+
+def steps_into(tensor: Tensor, axis: int, depth: int = 0) -> Iterator[Path]:
+    """The affine steps that lead to a tensor, last first, for as long as nothing else needs what lies between."""
+    graph = tensor.graph
+    for _ in range(LONGEST_CHAIN):
+        node = tensor.producer
+        if node is None or tensor.is_constant or tensor.graph is not graph:
+            return
+        step = lift(node, axis) or lift_border(tensor, axis) or _lift_join(node, axis, depth)
+        if step is None:
+            return
+        yield step
+        tensor, axis = step.source, step.axis_in
+        if tensor.pins or len(tensor.users) > len(step.nodes) or not set(step.nodes).issuperset(tensor.users):
+            return
+
+
+def trace_branch(end: Tensor, axis: int, depth: int = 0) -> Branch:
+    """One input of a sum or Concat, back to where it left the other branches."""
+    steps, obstacle = [], None
+    try:
+        for step in steps_into(end, axis, depth) if end.sole_user else ():
+            steps.append(step)
+    except Refusal as refusal:
+        obstacle = str(refusal)
+    source, axis = (steps[-1].source, steps[-1].axis_in) if steps else (end, axis)
+    return Branch(end, source, axis, steps[::-1], obstacle)
+
+
+def in_parallel(paths: Sequence[Path], signs: Sequence[int]) -> Path:
+    """The sum of paths from one source. Its cost counts one addition for each path after the first."""
+    affine = add([path.affine for path in paths], signs)
+    additions = Cost.elementwise(affine.elements_out, operands=2).over(len(paths) - 1)
+    return _joined(paths, paths[0]._replace(affine=affine, cost=additions, nodes=()))
+
+
+def _joined(paths: Sequence[Path], join: Path) -> Path:
+    nodes = [*(node for path in paths for node in path.nodes), *join.nodes]
+    return join._replace(cost=sum((path.cost for path in paths), join.cost), nodes=nodes)
+
+
+def _lift_join(node: Node, axis: int, depth: int) -> Path | None:
+    """A sum or channel Concat as one step, if all of its inputs are maps of one source."""
+    is_concat = node.op == "Concat" and node.attrs["axis"] % (node.output.rank or 1) == axis
+    if depth >= DEEPEST_NESTING or not (is_concat or node.op in SUM_OPS):
+        return None
+    terms, nodes = ([(tensor, 1) for tensor in node.inputs], [node]) if is_concat else terms_of(node)
+    branches: list[Branch] = []
+    for tensor, _ in terms:
+        branches.append(trace_branch(tensor, axis, depth + 1))
+        first, last = branches[0], branches[-1]
+        is_shared = len(first.source.users) > 1 or first.source.sole_user is None
+        if not is_shared or (last.source, last.axis) != (first.source, first.axis):
+            return None
+    paths = [path for branch in branches if (path := branch.path())]
+    if len(paths) < len(terms):
+        return None
+    if not is_concat:
+        total = in_parallel(paths, [sign for _, sign in terms])
+        return total._replace(nodes=[*total.nodes, *nodes])
+    affine = stack([path.affine for path in paths])
+    return _joined(paths, paths[0]._replace(affine=affine, cost=Cost.copy(affine.elements_out), nodes=nodes))
