@@ -1,0 +1,112 @@
+"""Runs passes until none matches. Only the driver edits the graph, and it records each rewrite and each refusal."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import cycle
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxrep.errors import OnnxrepError, Refusal, first_line
+from onnxrep.graph import Draft, Graph, Model, Node, Tensor
+from onnxrep.graph.edit import commit, prune
+from onnxrep.report import Block, Operator, Unmerged
+from onnxrep.rules import Pass, Phase
+
+_LARGEST_SKETCH = 64  # nodes
+
+
+class Driver:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.rewrites: Counter[str] = Counter()
+        self.blocks: list[Block] = []
+        self._refusals: dict[tuple[str, Node], str] = {}
+        self._budget = 0
+
+    def run(self, passes: Sequence[Pass]) -> None:
+        """Sweep with each pass in turn, until a whole round changes nothing."""
+        if not passes:
+            return
+        for graph in (self.model.graph, *self.model.functions):
+            prune(graph)
+        self._budget = 10_000 + 50 * sum(len(graph.nodes) for graph in self.model.graphs())
+        idle = 0
+        with np.errstate(all="ignore"):
+            for current in cycle(passes):
+                changed = [self._sweep(current, graph) for graph in list(self.model.graphs())]
+                idle = 0 if any(changed) else idle + 1
+                if idle == len(passes):
+                    break
+
+    @property
+    def unmerged(self) -> list[Unmerged]:
+        """The refusals that still stand, in the graph's order and one for each node."""
+        standing: dict[Node, Unmerged] = {}
+        for (name, node), reason in self._refusals.items():
+            if not node.dead:
+                standing.setdefault(node, Unmerged(name, node.label, node.op, reason))
+        return [standing[node] for node in sorted(standing, key=lambda node: node.rank)]
+
+    def _sweep(self, current: Pass, graph: Graph) -> bool:
+        direction = -1 if current.users_first else 1
+        done: list[Node] = []
+        changed, ops = False, current.ops
+        pending = graph.nodes[::-direction]
+        while pending:
+            node = pending.pop()
+            if node.dead:
+                continue
+            added = self._try(current, node) if ops is None or node.op in ops else None
+            if added is None:
+                done.append(node)
+            else:
+                pending += added[::-direction]  # what a rewrite made may match again
+                changed = True
+        if changed:
+            graph.nodes = [node for node in done[::direction] if not node.dead]
+            for rank, node in enumerate(graph.nodes):
+                node.rank = rank
+        return changed
+
+    def _try(self, current: Pass, node: Node) -> list[Node] | None:
+        draft = Draft(node.graph)
+        self._refusals.pop((current.name, node), None)
+        try:
+            results = current.rewrite(node, draft)
+            if results is None:
+                return None
+            edit = commit(draft, node, [results] if isinstance(results, Tensor) else results)
+        except Refusal as refusal:
+            self._refusals[current.name, node] = str(refusal)
+            return None
+        except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+            raise OnnxrepError(f"{current.name} failed at the node {node.label!r}: {first_line(error)}") from error
+        if edit is None:
+            return None
+        added, removed = edit
+        self.rewrites[current.name] += 1
+        self._budget -= 1
+        if self._budget < 0:
+            raise OnnxrepError(f"{current.name} does not come to an end: it, or another pass, undoes its rewrites")
+        for new in added:
+            new.made_by = current.name
+        if current.phase > Phase.CLEAN:
+            self.blocks.append(Block(current.name, node.output.name, _sketch(removed), _sketch(added)))
+        return added
+
+
+def _sketch(nodes: Sequence[Node]) -> list[Operator]:
+    """The nodes that compute on activations, without the shape arithmetic around them."""
+    working = [node for node in nodes if not node.output.is_constant and node.output.dtype != TensorProto.INT64]
+    return [
+        Operator(
+            node.op,
+            node.inputs[1].shape if node.op in ("Conv", "ConvTranspose", "Gemm", "MatMul") else None,
+            [tensor.name for tensor in node.inputs if tensor.name and not tensor.is_constant],
+            node.output.name,
+        )
+        for node in sorted(working, key=lambda node: node.rank)[-_LARGEST_SKETCH:]
+    ]

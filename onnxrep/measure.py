@@ -1,0 +1,56 @@
+"""Counting a model's operators, parameters and arithmetic from its shapes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from math import prod
+
+from onnxrep.graph import FLOATS, Model, Node, Tensor, load, snapshot
+from onnxrep.graph.inputs import by_input_name
+from onnxrep.options import Shapes
+from onnxrep.report import Totals
+
+ASSUMED_SIDE = 256
+_CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "ConvTranspose": 1}  # op: its weight's index
+_PRODUCTS = frozenset({"MatMul", "MatMulInteger", "QLinearMatMul", "Gemm"})
+
+
+def macs(node: Node) -> int | None:
+    """The multiply-accumulates of a convolution or matrix product, 0 for any other node, None at an unknown size."""
+    if node.op in _CONVOLUTIONS:
+        weight = node.inputs[_CONVOLUTIONS[node.op]]
+        elements = (node.inputs[0] if node.op == "ConvTranspose" else node.output).size
+        each = None if weight.size is None else prod(n or 0 for n in (weight.shape or ())[1:])
+    elif node.op in _PRODUCTS:
+        elements, each = node.output.size, (node.inputs[0].shape or (None,))[0 if node.attrs.get("transA") else -1]
+    else:
+        return 0
+    return None if elements is None or each is None else elements * each
+
+
+def is_parameter(tensor: Tensor) -> bool:
+    """A stored weight, as opposed to an index or a shape."""
+    return tensor.data is not None and (tensor.dtype in FLOATS or any("Linear" in user.op for user in tensor.users))
+
+
+def totals(model: Model, file_bytes: int, test_shapes: Shapes) -> Totals:
+    graphs = list(model.graphs())
+    operators = Counter(node.op.removeprefix("::") for graph in graphs for node in graph.nodes)
+    parameters = sum(t.size or 0 for graph in graphs for t in graph.constants if is_parameter(t))
+    shapes = assumed_shapes(model, test_shapes)
+    counts = [macs(node) for node in (load(snapshot(model), shapes) if shapes else model).graph.nodes]
+    total = None if None in counts else sum(filter(None, counts))
+    return Totals(dict(sorted(operators.items())), operators.total(), parameters, total, file_bytes, [*shapes.values()])
+
+
+def assumed_shapes(model: Model, given: Shapes) -> dict[str, list[int]]:
+    """A size to count at, for each dynamic input: the one given, or else one sample with sides of ASSUMED_SIDE."""
+    inputs = model.graph.inputs
+    given = by_input_name(given, [tensor.name for tensor in inputs], "--test-input-shape")
+    return {
+        tensor.name: list(
+            given.get(tensor.name) or [n or (ASSUMED_SIDE if i else 1) for i, n in enumerate(tensor.shape)]
+        )
+        for tensor in inputs
+        if tensor.shape is not None and None in tensor.shape
+    }

@@ -1,0 +1,140 @@
+"""What a run did, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from math import isfinite
+from typing import Any
+
+
+@dataclass
+class Totals:
+    operators: dict[str, int]
+    nodes: int
+    parameters: int
+    macs: int | None  # of convolutions and matrix products; None when a size is unknown
+    file_bytes: int
+    counted_at: list[list[int]] = field(default_factory=list)  # the shapes that were assumed for dynamic inputs
+
+
+@dataclass
+class Operator:
+    op: str
+    weight: tuple[int | None, ...] | None  # its shape
+    inputs: list[str]
+    output: str
+
+
+@dataclass
+class Block:
+    """One rewrite: the operators that computed `tensor` before it and after it."""
+
+    made_by: str
+    tensor: str
+    before: list[Operator]
+    after: list[Operator]
+
+
+@dataclass
+class Unmerged:
+    """A node at which a pass matched but did not rewrite."""
+
+    refused_by: str
+    node: str
+    op: str
+    reason: str
+
+
+@dataclass
+class Illegal:
+    """A node that the target cannot run."""
+
+    node: str
+    op: str
+    reason: str
+    hint: str = ""  # the flag that would help
+
+    def __str__(self) -> str:
+        return f"{self.node} ({self.op}): {self.reason}" + (f"; {self.hint}" if self.hint else "")
+
+
+@dataclass
+class Drift:
+    """How far swapping activations moved the outputs: the root-mean-square difference over the original's spread."""
+
+    drift: float
+    limit: float
+    swapped: int
+    activations: int  # how many could have been swapped
+    method: str
+    measured_on: str
+
+
+@dataclass
+class Difference:
+    tensor: str
+    made_by: str | None
+    detail: str
+
+    def __str__(self) -> str:
+        origin = f", made by {self.made_by}," if self.made_by else ""
+        return f"the tensor {self.tensor!r}{origin} {self.detail}" if self.tensor else self.detail
+
+
+@dataclass
+class Check:
+    """The outcome of running two models side by side. Relative errors are to each tensor's largest magnitude."""
+
+    tolerance: float
+    max_absolute: float = 0.0
+    max_relative: float = 0.0
+    tensors: int = 0
+    input_shapes: list[dict[str, list[int]]] = field(default_factory=list)
+    mismatch: Difference | None = None  # the first tensor that differs
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return self.mismatch is None
+
+    def after(self, earlier: Check | None) -> Check:
+        """This outcome together with that of an earlier stage, which passed."""
+        if earlier is None:
+            return self
+        worst = {
+            name: max(getattr(self, name), getattr(earlier, name))
+            for name in ("max_absolute", "max_relative", "tensors")
+        }
+        return replace(self, notes=list(dict.fromkeys(earlier.notes + self.notes)), **worst)
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(self)
+
+
+@dataclass
+class Report:
+    before: Totals
+    after: Totals
+    rewrites: dict[str, int] = field(default_factory=dict)  # by pass
+    blocks: list[Block] = field(default_factory=list)
+    unmerged: list[Unmerged] = field(default_factory=list)
+    check: Check | None = None  # None when it was switched off
+    illegal: list[Illegal] | None = None  # None without a target
+    drift: Drift | None = None  # None unless activations were swapped
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(self)
+
+
+def plain(value: Any) -> Any:
+    """Any result as what JSON can hold. A number that is not finite becomes null."""
+    if is_dataclass(value):
+        passed = {"passed": value.passed} if isinstance(value, Check) else {}
+        return passed | {item.name: plain(getattr(value, item.name)) for item in fields(value)}
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not isfinite(value) else value

@@ -1,0 +1,64 @@
+"""What a pass is: a rule that looks at one node and returns nothing, refuses with a reason, or drafts a rewrite."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import onnx_graphsurgeon as gs
+
+    from onnxrep.graph import Draft, Node, Tensor
+    from onnxrep.report import Report
+
+    Rewrite = Callable[[Node, Draft], Tensor | Sequence[Tensor] | None]
+
+
+class Phase(IntEnum):
+    """The fixed order that keeps one rule from undoing another."""
+
+    CLEAN = 0
+    MERGE = 1
+    APPROXIMATE = 2
+    LOWER = 3
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    doc: str
+    rewrite: Rewrite
+    ops: frozenset[str] | None  # the operators it looks at; None is all
+    phase: Phase
+    exact: bool = True
+    users_first: bool = False  # sweep from the outputs to the inputs
+
+    @property
+    def summary(self) -> str:
+        return self.doc.partition("\n")[0]
+
+    def __call__(self, graph: gs.Graph, **options: Any) -> Report:
+        """Apply this pass alone to a caller's onnx-graphsurgeon graph, in place."""
+        from onnxrep.api import fuse_graph
+
+        return fuse_graph(graph, only=[self.name], passes=[self], **options)
+
+
+def rule(
+    ops: Iterable[str] | None = None, phase: Phase = Phase.MERGE, exact: bool = True, users_first: bool = False
+) -> Callable[[Rewrite], Pass]:
+    """Make a pass of `rewrite(node, new)`, named after it.
+
+    It returns the tensors that replace the node's outputs, built with the draft `new`, or None when it does not match.
+    It raises `Refusal` to say why a match stays as it is. It never edits the graph itself.
+    """
+
+    def define(rewrite: Rewrite) -> Pass:
+        kinds = None if ops is None else frozenset([ops] if isinstance(ops, str) else ops)
+        name = rewrite.__name__.replace("_", "-")
+        return Pass(name, inspect.getdoc(rewrite) or "", rewrite, kinds, phase, exact, users_first)
+
+    return define

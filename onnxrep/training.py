@@ -1,0 +1,60 @@
+"""From a graph that was exported in training mode to its inference form."""
+
+from __future__ import annotations
+
+from onnxrep.driver import Driver
+from onnxrep.errors import OnnxrepError
+from onnxrep.graph import Draft, Model, Node, Tensor
+from onnxrep.graph.edit import prune
+from onnxrep.rules import Phase, rule
+
+
+def to_inference(model: Model) -> None:
+    """Make batch norms use their running statistics and Dropout drop nothing, and note it for the report."""
+    nodes = [node for graph in model.graphs() for node in graph.nodes if node.op in ("BatchNormalization", "Dropout")]
+    training = [node for node in nodes if _is_training(node)]
+    if training:
+        for graph in (model.graph, *model.functions):
+            prune(graph)
+        Driver(model).run([inference_mode])
+        norms = sum(node.op == "BatchNormalization" for node in training)
+        model.notes.append(
+            f"The graph was exported in training mode: {norms} batch norms now use their running statistics, "
+            f"and {len(training) - norms} Dropouts are off."
+        )
+    fresh = [node for node in nodes if node.op == "BatchNormalization" and _was_never_updated(node)]
+    if fresh:
+        model.warnings.append(
+            f"{len(fresh)} batch norms, such as {fresh[0].label!r}, have mean 0 and variance 1, as if they had never "
+            "seen data. Re-estimate their statistics before the export."
+        )
+
+
+def _is_training(node: Node) -> bool:
+    if node.op == "Dropout":
+        return bool(node.argument(2, "training_mode"))
+    return len(node.outputs) > 1 or bool(node.attrs.get("training_mode"))
+
+
+def _was_never_updated(norm: Node) -> bool:
+    variance = norm.inputs[4].value
+    if variance is None or not (variance == 1).all():
+        return False
+    mean = norm.inputs[3].value
+    return mean is not None and not mean.any()
+
+
+@rule(("BatchNormalization", "Dropout"), Phase.CLEAN, exact=False)
+def inference_mode(node: Node, new: Draft) -> list[Tensor] | None:
+    if not _is_training(node):
+        return None
+    read = [tensor.name for tensor in node.outputs[1:] if tensor.users or tensor.pins]
+    if node.op == "Dropout":
+        return new.ops("Dropout", node.inputs[0], outputs=1 + len(read), name=node.name)
+    if read:
+        raise OnnxrepError(
+            f"the batch statistics {read[0]!r} of {node.label!r} are read elsewhere, so the graph has no inference "
+            "form; export it in eval mode"
+        )
+    kept = {key: value for key, value in node.attrs.items() if key != "training_mode"}
+    return [new.op(node.op, *node.inputs, name=node.name, **kept)]

@@ -1,0 +1,169 @@
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+
+import numpy as np
+
+from onnxrep.errors import Refusal
+from onnxrep.graph import Draft, Node, Tensor
+from onnxrep.regions import POINTWISE_OPS, per_channel, scale_and_shift, weights_of
+from onnxrep.rules import rule
+
+DEEPEST = 6
+
+
+class NothingAbsorbs(Exception):
+    """The scale or shift met a tensor that has no weights to take it."""
+
+
+@rule(POINTWISE_OPS)
+def fold_norms(node: Node, new: Draft) -> Tensor | None:
+    """Fold a norm, a scale or a shift into the weights that come before it.
+
+        before:  x -> Conv -> BatchNormalization -> y
+        after:   x -> Conv -> y
+
+    The weights may be those of Conv, ConvTranspose, Gemm or MatMul. The scale and shift travel upstream through Concat,
+    sums, Transpose, reshapes that keep the channels, and pools and ReLUs where that is exact, provided that every way
+    ends in weights and nothing else reads the tensors between.
+    """
+    form = scale_and_shift(node)
+    if form is None:
+        return None
+    try:
+        return _scaled(new, form.source, form.scale, form.shift, 0)
+    except NothingAbsorbs:
+        return None
+
+
+def _scaled(new: Draft, tensor: Tensor, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
+    """Draft `tensor * scale + shift` without a node for either."""
+    node = tensor.producer
+    if node is None or node.op not in _THROUGH or depth > DEEPEST or tensor.rank != scale.ndim:
+        raise NothingAbsorbs
+    if tensor.sole_user is None or tensor.graph is not new.graph or len(node.outputs) > 1:
+        if node.op in ("Conv", "ConvTranspose", "Gemm"):
+            raise Refusal(f"{tensor.name!r} is also needed as it is")
+        raise NothingAbsorbs
+    result = _THROUGH[node.op](new, node, scale, shift, depth + 1)
+    result.kept = tensor.kept
+    return result
+
+
+def _by_channel(node: Node, axis: int, *arrays: np.ndarray) -> list[np.ndarray]:
+    channels = (node.output.shape or ())[axis]
+    vectors = [v for values in arrays if channels and (v := per_channel(values, axis, channels)) is not None]
+    if len(vectors) < len(arrays):
+        raise NothingAbsorbs
+    return vectors
+
+
+def _convolution(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
+    scale, shift = _by_channel(node, 1, scale, shift)
+    weight, bias = weights_of(node.inputs[1]), node.input(2)
+    if node.op == "Conv":
+        scaled = weight.reshape(len(scale), -1) * scale[:, None]
+    else:  # [inputs, outputs / groups, *kernel]
+        groups = node.attrs.get("group", 1)
+        scaled = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1) * scale.reshape(groups, 1, -1, 1)
+    shift = shift + (weights_of(bias) * scale if bias else 0)
+    return new.like(node, node.inputs[0], scaled.reshape(weight.shape), shift if bias or shift.any() else None)
+
+
+def _gemm(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
+    scale, shift = _by_channel(node, 1, scale, shift)
+    attrs, bias = dict(node.attrs), node.input(2)
+    if not all(tensor.is_constant for tensor in filter(None, (node.inputs[1], bias))):
+        raise NothingAbsorbs
+    weight = weights_of(node.inputs[1]) * (scale[:, None] if attrs.get("transB") else scale)
+    shift = shift + attrs.pop("beta", 1.0) * (weights_of(bias) * scale if bias else 0)
+    return new.op("Gemm", node.inputs[0], weight, shift, name=node.name, **attrs)
+
+
+def _matmul(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
+    scale, shift = _by_channel(node, -1, scale, shift)
+    if node.inputs[1].rank != 2 or not node.inputs[1].is_constant or (scale == 1).all():
+        raise NothingAbsorbs  # a shift alone is already the Add that a MatMul needs
+    product = new.like(node, node.inputs[0], weights_of(node.inputs[1]) * scale)
+    return new.op("Add", product, shift) if shift.any() else product
+
+
+def _sum(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
+    terms = node.inputs
+    constant = next((i for i, term in enumerate(terms) if term.is_constant), None)
+    if node.output.kept or any(not term.is_constant and term.shape != node.output.shape for term in terms):
+        raise NothingAbsorbs
+    weighted = (i for i, term in enumerate(terms) if term.sole_user and term.producer and term.producer.op in _THROUGH)
+    taker = next(weighted, 0) if constant is None else constant
+    results: list[Tensor] = []
+    for i, term in enumerate(terms):
+        share = (-shift if node.op == "Sub" and i else shift) if i == taker else np.zeros((1,) * shift.ndim)
+        if term.is_constant:
+            values = weights_of(term) * scale + share
+            if values.size > max(term.size or 0, scale.size, shift.size):
+                raise NothingAbsorbs
+            own_rank = values.shape[values.ndim - (term.rank or 0) :]
+            results.append(
+                new.weight(values.reshape(own_rank) if prod(own_rank) == values.size else values, term.dtype)
+            )
+        else:
+            untouched = (scale == 1).all() and i != taker
+            results.append(term if untouched else _scaled(new, term, scale, share, depth))
+    return new.like(node, *results)
+
+
+def _concat(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
+    axis, start, parts = node.attrs["axis"], 0, []
+    for part in node.inputs:
+        width = part.shape[axis] if part.shape else None
+        if width is None and max(scale.shape[axis], shift.shape[axis]) > 1:
+            raise NothingAbsorbs
+        span = range(start, start + (width or 0))
+        pieces = [values if values.shape[axis] == 1 else values.take(span, axis) for values in (scale, shift)]
+        parts.append(_scaled(new, part, pieces[0], pieces[1], depth))
+        start = span.stop
+    return new.like(node, *parts)
+
+
+def _transpose(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
+    back = np.argsort(node.attrs.get("perm") or range(scale.ndim)[::-1])
+    return new.like(node, _scaled(new, node.inputs[0], scale.transpose(back), shift.transpose(back), depth))
+
+
+def _reshape(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
+    before, after = node.inputs[0].shape, node.output.shape
+    if before is None or after is None:
+        raise NothingAbsorbs
+
+    def moved(values: np.ndarray) -> np.ndarray:
+        if values.size == 1:
+            return values.reshape((1,) * len(before))
+        inner = after[int(np.argmax(values.shape)) + 1 :]
+        for axis, size in enumerate(before):
+            rest = before[axis + 1 :]
+            if size == values.size and None not in (*rest, *inner) and prod(rest) == prod(inner):  # type: ignore[arg-type]
+                return values.reshape([size if i == axis else 1 for i in range(len(before))])
+        raise NothingAbsorbs
+
+    return new.like(node, _scaled(new, node.inputs[0], moved(scale), moved(shift), depth))
+
+
+def _commuting(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
+    if node.op.endswith("Pool"):
+        _by_channel(node, 1, scale, shift)
+    if (node.op != "GlobalAveragePool" and not (scale > 0).all()) or (node.op.endswith("Relu") and shift.any()):
+        raise NothingAbsorbs
+    return new.like(node, _scaled(new, node.inputs[0], scale, shift, depth))
+
+
+_THROUGH: dict[str, Callable[[Draft, Node, np.ndarray, np.ndarray, int], Tensor]] = {
+    **dict.fromkeys(("Conv", "ConvTranspose"), _convolution),
+    **dict.fromkeys(("Add", "Sub", "Sum"), _sum),
+    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshape),
+    **dict.fromkeys(("GlobalAveragePool", "MaxPool", "Relu", "LeakyRelu"), _commuting),
+    "Concat": _concat,
+    "Gemm": _gemm,
+    "MatMul": _matmul,
+    "Transpose": _transpose,
+}
