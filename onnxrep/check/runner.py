@@ -1,0 +1,126 @@
+"""Running a snapshot in onnxruntime, with inner tensors exposed or replaced."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import Message
+from onnx import TensorProto, helper, numpy_helper
+
+from onnxrep.errors import CannotCheck, first_line
+from onnxrep.graph import Snapshot
+from onnxrep.graph.runtime import open_session
+from onnxrep.graph.storage import byte_count, to_array
+
+_IN_MEMORY_BYTES = 1 << 20
+_FLOAT_TYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
+
+
+class Runner:
+    """A session that also returns the tensors in `probes`, and takes those in `fed` as inputs instead of computing them.
+
+    An fp64 model that onnxruntime has no kernels for runs as an fp32 copy. Failures raise CannotCheck.
+    """
+
+    def __init__(
+        self,
+        model: Snapshot,
+        probes: Sequence[str] = (),
+        fed: Mapping[str, np.ndarray] | None = None,
+        single: bool = False,
+        **session: Any,
+    ) -> None:
+        model = model.copy()
+        graph = model.skeleton.graph
+        weights = {tensor.name for tensor in graph.initializer}
+        self.inputs = [info for info in graph.input if info.name not in weights]
+        outputs = {info.name for info in graph.output}
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(probes) if name not in outputs)
+        self.outputs = [info.name for info in graph.output]
+        del graph.value_info[:]  # it may be stale, and onnxruntime plans its buffers by it
+        if fed:
+            _feed_instead(graph, fed)
+        self.single = single
+        try:
+            self._open(_as_single(model) if single else model, session)
+        except CannotCheck:
+            if single or not any(tensor.data_type == TensorProto.DOUBLE for tensor in _tensors(model.skeleton)):
+                raise
+            self.single = True
+            self._open(_as_single(model), session)
+        self._floats = {each.name: _FLOAT_TYPES.get(each.type) for each in self.session.get_inputs()}
+
+    def _open(self, model: Snapshot, options: Mapping[str, Any]) -> None:
+        try:
+            if sum(map(byte_count, model.payloads.values())) < _IN_MEMORY_BYTES:
+                self.session = open_session(model.to_proto().SerializeToString(), **options)
+                return
+            # onnxruntime maps external data, where it would copy the weights of a single file twice.
+            self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+            path = Path(self._folder.name, "model.onnx")
+            with path.with_suffix(".data").open("wb") as stream:
+                places = model.write_data(stream)
+            path.write_bytes(model.with_external_data("model.data", places).SerializeToString())
+            self.session = open_session(str(path), **options)
+        except Exception as error:  # onnxruntime's errors share no other base
+            raise CannotCheck(_cause(error)) from None
+
+    def __call__(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        feed = {name: _as_type(value, self._floats.get(name)) for name, value in feed.items()}
+        try:
+            return dict(zip(self.outputs, self.session.run(None, feed)))
+        except Exception as error:
+            raise CannotCheck(_cause(error)) from None
+
+
+def _as_type(value: Any, kind: type | None) -> Any:
+    return value.astype(kind, copy=False) if kind and isinstance(value, np.ndarray) else value
+
+
+def _cause(error: Exception) -> str:
+    words = [word for word in str(error).split() if "onnxruntime_src" not in word]
+    return first_line(Exception(" ".join(words).removeprefix("[ONNXRuntimeError] : ").rpartition(" failed:")[2]))
+
+
+def _feed_instead(graph: onnx.GraphProto, fed: Mapping[str, np.ndarray]) -> None:
+    for node in graph.node:
+        node.output[:] = [f"{name} (computed)" if name in fed else name for name in node.output]
+    for name, value in fed.items():
+        graph.input.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), None))
+
+
+def _messages(message: Message) -> Iterator[Message]:
+    yield message
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from _messages(inner)
+
+
+def _tensors(message: Message) -> Iterator[TensorProto]:
+    return (inner for inner in _messages(message) if isinstance(inner, TensorProto))
+
+
+def _as_single(model: Snapshot) -> Snapshot:
+    model = model.copy()
+    for message in list(_messages(model.skeleton)):
+        if isinstance(message, TensorProto) and message.data_type == TensorProto.DOUBLE:
+            if message.name in model.payloads:
+                model.payloads[message.name] = to_array(model.payloads[message.name]).astype(np.float32)
+                message.data_type = TensorProto.FLOAT
+            else:
+                message.CopyFrom(numpy_helper.from_array(to_array(message).astype(np.float32), message.name))
+        elif isinstance(message, onnx.TypeProto.Tensor) and message.elem_type == TensorProto.DOUBLE:
+            message.elem_type = TensorProto.FLOAT
+        elif (
+            isinstance(message, onnx.AttributeProto)
+            and message.name in ("to", "dtype")
+            and message.i == TensorProto.DOUBLE
+        ):
+            message.i = TensorProto.FLOAT
+    return model

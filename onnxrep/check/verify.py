@@ -1,0 +1,100 @@
+"""Comparing any two models, which need share no inner names."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from onnxrep.check.equivalence import check, is_discontinuous, require_runnable, watch_list
+from onnxrep.check.feeds import InputData, Inputs
+from onnxrep.errors import OnnxrepError
+from onnxrep.graph import Model, ModelSource, Tensor, load, snapshot
+from onnxrep.graph.edit import set_outputs
+from onnxrep.options import Shapes
+from onnxrep.preprocess import Preprocessing, insert_preprocessing
+from onnxrep.report import Check, Difference
+from onnxrep.training import to_inference
+
+
+def verify(
+    first: ModelSource,
+    second: ModelSource,
+    *,
+    tolerance: float | None = None,
+    test_input_shapes: Shapes | None = None,
+    input_data: InputData | None = None,
+) -> Check:
+    """Run two models, in their inference form, on the same inputs. The outcome's `passed` says whether they agree."""
+    if tolerance is not None and not tolerance >= 0:
+        raise OnnxrepError("--tolerance must be zero or more")
+    a, b = load(first), load(second)
+    for model, other in ((a, b), (b, a)):
+        to_inference(model)
+        require_runnable(model)
+        if (steps := Preprocessing.recorded(other)) and not Preprocessing.recorded(model):
+            insert_preprocessing(model, steps)
+    notes = _align_outputs(a, b)
+    limit = max(watch_list(a).tolerance, watch_list(b).tolerance) if tolerance is None else tolerance
+    if problem := _interface_problem(a, b):
+        return Check(limit, mismatch=Difference("", None, problem))
+    _share_names_around_choices(a, b)
+    inputs = Inputs.for_model(a, test_input_shapes or {}, input_data)
+    narrower = {x.name: y.shape for x, y in _paired_inputs(a, b) if x.size is None and y.size is not None}
+    inputs = inputs if inputs.shapes else replace(inputs, shapes=narrower)  # type: ignore[arg-type]
+    outcome = check(snapshot(a), snapshot(b), watch_list(b), inputs, limit, ("the first model", "the second model"))
+    outcome.notes += notes
+    return outcome
+
+
+def _paired_inputs(a: Model, b: Model) -> list[tuple[Tensor, Tensor]]:
+    named = {tensor.name: tensor for tensor in b.graph.inputs}
+    same_names = named.keys() == {tensor.name for tensor in a.graph.inputs}
+    return list(zip(a.graph.inputs, [named[x.name] for x in a.graph.inputs] if same_names else b.graph.inputs))
+
+
+def _align_outputs(a: Model, b: Model) -> list[str]:
+    """Pair the outputs by name where the names allow it; a head that was cut off is the one excuse for fewer."""
+    ours, theirs = ({tensor.name: tensor for tensor in model.graph.outputs} for model in (a, b))
+    if ours.keys() == theirs.keys():
+        b.graph.outputs = [theirs[tensor.name] for tensor in a.graph.outputs]
+        return []
+    for whole, cut in ((a, b), (b, a)):
+        tensors = whole.graph.tensors()
+        if "head" in cut.record and all(tensor.name in tensors for tensor in cut.graph.outputs):
+            set_outputs(whole.graph, [tensors[tensor.name] for tensor in cut.graph.outputs])
+            return ["One model has its head cut off, so both were compared at that cut."]
+    return []
+
+
+def _interface_problem(a: Model, b: Model) -> str | None:
+    for kind, ours, theirs in (
+        ("inputs", a.graph.inputs, b.graph.inputs),
+        ("outputs", a.graph.outputs, b.graph.outputs),
+    ):
+        if len(ours) != len(theirs):
+            return f"the first model has {len(ours)} {kind} and the second {len(theirs)}"
+    for x, y in _paired_inputs(a, b):
+        if x.shape is not None and y.shape is not None:
+            clash = any(None not in (m, n) and m != n for m, n in zip(x.shape, y.shape))
+            if clash or x.rank != y.rank:
+                return (
+                    f"the input {x.name!r} has the shape {list(x.shape)} in one model and {list(y.shape)} in the other"
+                )
+    return None
+
+
+def _share_names_around_choices(a: Model, b: Model) -> None:
+    """The check pairs inner tensors by name, and here only those around matching TopKs and the like correspond."""
+    names = a.graph.tensors().keys()
+    b.tensor_names.taken |= names
+    for tensor in b.graph.tensors().values():
+        if tensor.name in names and not tensor.pins:
+            tensor.name = b.tensor_names.fresh(tensor.name)
+    ours, theirs = ([node for node in model.graph.nodes if is_discontinuous(node)] for model in (a, b))
+    if [(node.op, node.output.shape) for node in ours] != [(node.op, node.output.shape) for node in theirs]:
+        return
+    taken = set(b.graph.tensors())
+    for mine, other in zip(ours, theirs):
+        for x, y in (*zip(mine.inputs, other.inputs), *zip(mine.outputs, other.outputs)):
+            if x.name and x.name not in taken and x.producer and y.producer and y.name not in names and not y.pins:
+                y.name = x.name
+                taken.add(x.name)
