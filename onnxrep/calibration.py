@@ -1,0 +1,46 @@
+"""The user's unlabelled data, as samples for a model's one input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from onnxrep.check.feeds import read_arrays
+from onnxrep.errors import OnnxrepError
+from onnxrep.graph import Model
+from onnxrep.graph.storage import NUMPY_TYPES
+from onnxrep.images import ImageInput, ImageSamples, list_images
+from onnxrep.options import StrPath
+from onnxrep.preprocess import Preprocessing
+
+
+def calibration_samples(
+    data: StrPath | np.ndarray, model: Model, stated: Preprocessing | None = None
+) -> Sequence[np.ndarray]:
+    """Samples without the batch axis. Images get the preprocessing; an array holds what the input takes, as it is."""
+    if len(model.graph.inputs) != 1:
+        raise OnnxrepError(f"--calibrate needs a model with one input, and this one has {len(model.graph.inputs)}")
+    if not isinstance(data, np.ndarray) and not Path(data).is_file():
+        classifies = all(tensor.rank == 2 for tensor in model.graph.outputs)
+        form = ImageInput.of(model, stated, 224 if classifies else 640)
+        return ImageSamples(list_images(Path(data)), form, "crop" if classifies else "letterbox")
+    (tensor,) = model.graph.inputs
+    arrays = {"": data} if isinstance(data, np.ndarray) else read_arrays(data)
+    wanted = (tensor.shape or ())[1:]
+
+    def fits(array: np.ndarray) -> bool:
+        return array.ndim == len(wanted) + 1 and all(m in (None, n) for m, n in zip(wanted, array.shape[1:]))
+
+    found = [
+        array for name, array in arrays.items() if fits(array) and (tensor.name not in arrays or name == tensor.name)
+    ]
+    if len(found) != 1 or found[0].dtype.kind not in "fiu":
+        shape = ", ".join(str(size or "?") for size in wanted)
+        raise OnnxrepError(
+            f"--calibrate needs one array of numbers of the shape [N, {shape}], or one named {tensor.name!r}"
+        )
+    if not len(found[0]) or not np.isfinite(found[0]).all():
+        raise OnnxrepError("the array given to --calibrate is empty or holds values that are not finite")
+    return found[0].astype(NUMPY_TYPES[tensor.dtype], copy=False)  # type: ignore[return-value]

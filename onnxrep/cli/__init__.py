@@ -1,0 +1,66 @@
+"""The command line, which only parses and prints. A command imports its work when it runs."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from onnxrep import __version__
+from onnxrep.errors import OnnxrepError
+
+COMMANDS = ("fuse", "verify", "inspect", "caffe", "bench", "eval", "detect", "passes")
+INTERRUPTED, BROKEN_PIPE = 130, 141
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return import_module(f"onnxrep.cli.{name}").command if name in COMMANDS else None
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(__version__, prog_name="onnxrep", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Turn an exported ONNX training graph into the graph one would deploy."""
+
+
+def invoke(arguments: list[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    try:
+        return cli.main(arguments, "onnxrep", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except OnnxrepError as error:
+        return _fail(str(error), error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        return _fail("interrupted", INTERRUPTED)
+    except MemoryError:
+        return _fail("out of memory", 2)
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error), 2)
+
+
+def _fail(message: str, status: int) -> int:
+    from onnxrep.cli.show import printable
+
+    click.echo(f"error: {printable(message)}", err=True)
+    return status
+
+
+def main() -> NoReturn:
+    gc.set_threshold(1_000_000, 1000, 1000)  # a graph is many small objects, which all live to the end
+    status = invoke()
+    gc.freeze()  # spares the collection at exit
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os._exit(BROKEN_PIPE)
+    sys.exit(status)

@@ -1,0 +1,84 @@
+"""Flags that several commands share. Each arrives under the name of its field in `Options`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def names(ctx: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    return [name for text in given for name in text.split(",") if name.strip()]
+
+
+def numbers(ctx: click.Context, flag: click.Parameter, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(number) for number in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not numbers with commas between") from None
+
+
+def shapes(ctx: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> dict[str, list[int]]:
+    parts = [text.rpartition(":") for text in given]
+    try:
+        return {name: [int(size) for size in sizes.lower().replace("x", ",").split(",")] for name, _, sizes in parts}
+    except ValueError:
+        raise click.BadParameter("write it as NAME:1,3,640,640") from None
+
+
+def shape_flag(flag: str, help: str) -> Callable[[F], F]:
+    field = flag.strip("-").replace("-", "_") + "s"
+    return click.option(flag, field, multiple=True, callback=shapes, metavar="[NAME:]1,3,640,640", help=help)
+
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+html_flag = click.option("--html", metavar="FILE", help="Also write the result as one self-contained page.")
+
+output_flags = together(
+    json_flag,
+    click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
+    click.option("-v", "--verbose", is_flag=True, help="Also print each rewrite."),
+)
+
+check_flags = together(
+    shape_flag("--test-input-shape", "Check at this size. The model stays dynamic."),
+    click.option("--input-data", metavar="FILE.npz", help="Check on these arrays, named after the inputs."),
+    click.option("--tolerance", type=float, help="Of a tensor's range. [default: 1e-4, or 1e-2 for fp16]"),
+)
+
+preprocessing_flags = together(
+    click.option("--mean", callback=numbers, metavar="R,G,B", help="The network takes (pixel - mean) / std."),
+    click.option("--std", callback=numbers, metavar="R,G,B", help="One number or three; 255 for inputs of 0 to 1."),
+    click.option("--swap-rb", is_flag=True, help="Swap red and blue first."),
+)
+
+rewrite_flags = together(
+    click.option("--only", multiple=True, callback=names, metavar="PASS,...", help="Run only these passes."),
+    click.option("--skip", multiple=True, callback=names, metavar="PASS,...", help="Leave these passes out."),
+    click.option("--verify/--no-verify", default=True, help="Compare the result with the source in onnxruntime."),
+    check_flags,
+    shape_flag("--input-shape", "Fix an input's dynamic dimensions."),
+    click.option("--outputs", multiple=True, callback=names, metavar="A,B", help="Keep only these tensors as outputs."),
+    click.option("--cut-head", is_flag=True, help="End a detector at its last convolutions."),
+    click.option("--anchors", metavar="W,H,W,H,...", help="In pixels, finest level first, for a head exported bare."),
+    preprocessing_flags,
+    click.option("--target", metavar="NAME|FILE.toml", help="Lower to what this chip accepts, such as nnie."),
+    click.option("--allow-illegal", is_flag=True, help="Write the result even if the target cannot run all of it."),
+    click.option("--relu", is_flag=True, help="Replace SiLU and LeakyRelu with Relu. This is not exact."),
+    click.option("--max-drift", type=float, help="How far --relu may move the outputs, as a share of their spread."),
+    click.option("--calibrate", metavar="DIR|FILE.npz", help="Unlabelled images like those the model will see."),
+    click.option("--budget", type=float, metavar="MINUTES", help="The time that --relu --calibrate may take."),
+    click.option("--int8-friendly", is_flag=True, help="Rewrite, exactly, so that the model quantizes better."),
+)

@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from onnxrep.cli.flags import html_flag, output_flags, rewrite_flags
+from onnxrep.errors import OnnxrepError, Rejected
+
+
+@click.command("fuse")
+@click.argument("source", metavar="IN")
+@click.argument("output", metavar="OUT", required=False)
+@rewrite_flags
+@click.option("--dry-run", is_flag=True, help="Report, but write no model. OUT may be left out.")
+@html_flag
+@output_flags
+def command(
+    source: str,
+    output: str | None,
+    dry_run: bool,
+    html: str | None,
+    as_json: bool,
+    quiet: bool,
+    verbose: bool,
+    **options: Any,
+) -> None:
+    """Fold norms, merge branches, and check the result.
+
+    Exits with 0 when done, 1 on a mismatch, 2 on bad input, 3 if the target cannot run the result, and 4 past
+    --max-drift. OUT is written only with 0.
+    """
+    if output is None and not dry_run:
+        raise click.UsageError("Missing argument 'OUT'.")
+    from onnxrep.api import fuse_file
+    from onnxrep.cli.report import show_report
+    from onnxrep.cli.show import say
+    from onnxrep.graph.write import require_writable
+
+    if html:
+        require_writable(Path(html), [Path(path) for path in (source, output) if path])
+    failure: OnnxrepError | None = None
+    try:
+        report = fuse_file(source, None if dry_run else output, **options)
+    except Rejected as error:
+        report, failure = error.report, error
+    show_report(report, as_json, quiet, verbose)
+    if html:
+        from onnxrep.page import write_fuse_page
+
+        write_fuse_page(report, Path(source).name, Path(html))
+    if failure:
+        raise failure
+    if not (as_json or quiet):
+        say("Dry run: no model was written." if dry_run else f"Wrote {output}")

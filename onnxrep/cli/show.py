@@ -1,0 +1,41 @@
+"""Printing. Names from a model are text: never markup, and never control codes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def say(text: str = "", err: bool = False) -> None:
+    click.echo(printable(text), err=err)
+
+
+def show_json(result: Any) -> None:
+    import json
+
+    from onnxrep.report import plain
+
+    click.echo(json.dumps(plain(result), indent=2))
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    """The first `left` columns hold text, and the others figures."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, title in enumerate(header):
+        table.add_column(Text(printable(title)), justify="left" if index < left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console()
+    console.size = console.size if console.is_terminal else (1000, 25)
+    console.print(table)

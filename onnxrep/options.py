@@ -1,0 +1,66 @@
+"""Everything that a caller can ask of `fuse`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from onnxrep.errors import OnnxrepError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from onnxrep.rules import Pass
+
+StrPath = str | os.PathLike[str]
+Shapes = Mapping[str, Sequence[int]]  # by input name; "" stands for the only input
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keyword arguments of `fuse`. Each is the command-line flag of the same name."""
+
+    only: Sequence[str] = ()
+    skip: Sequence[str] = ()
+    passes: Sequence[Pass] = ()  # the caller's own, to run beside the built-in ones
+
+    verify: bool = True
+    tolerance: float | None = None
+    test_input_shapes: Shapes = field(default_factory=dict)
+    input_data: Mapping[str, np.ndarray] | StrPath | None = None
+
+    input_shapes: Shapes = field(default_factory=dict)
+    outputs: Sequence[str] = ()
+    cut_head: bool = False
+    anchors: Sequence[float] | str | None = None
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    swap_rb: bool = False
+
+    target: StrPath | None = None
+    allow_illegal: bool = False
+
+    relu: bool = False
+    max_drift: float | None = None
+    calibrate: StrPath | np.ndarray | None = None
+    budget: float | None = None  # minutes
+    int8_friendly: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("only", "skip", "outputs"):
+            if isinstance(given := getattr(self, name), str | None):
+                object.__setattr__(self, name, given.split(",") if given else ())
+        for name in ("tolerance", "max_drift", "budget"):
+            if (number := getattr(self, name)) is not None and not number >= 0:
+                raise OnnxrepError(f"--{name.replace('_', '-')} must be zero or more")
+        for flag, is_given, needed, is_there in (
+            ("--max-drift", self.max_drift is not None, "--relu", self.relu),
+            ("--budget", self.budget is not None, "--relu --calibrate", self.relu and self.calibrate is not None),
+            ("--calibrate", self.calibrate is not None, "--relu or --int8-friendly", self.relu or self.int8_friendly),
+            ("--allow-illegal", self.allow_illegal, "--target", self.target is not None),
+            ("--anchors", self.anchors is not None, "--cut-head", self.cut_head),
+        ):
+            if is_given and not is_there:
+                raise OnnxrepError(f"{flag} has no effect without {needed}")

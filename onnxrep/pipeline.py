@@ -1,0 +1,72 @@
+"""The stages of `fuse`, in their fixed order. One that is not asked for is not even imported."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from onnxrep.errors import IllegalNodes
+from onnxrep.graph import Model, ModelSource, Snapshot, load, snapshot
+from onnxrep.interface import keep_outputs
+from onnxrep.options import Options
+from onnxrep.passes import DEFAULT
+from onnxrep.preprocess import Preprocessing, insert_preprocessing
+from onnxrep.report import Report
+from onnxrep.rules import Phase
+from onnxrep.run import Run
+from onnxrep.training import to_inference
+
+
+class Outcome(NamedTuple):
+    model: Model
+    result: Snapshot
+    report: Report
+
+
+def run_pipeline(source: ModelSource, options: Options) -> Outcome:
+    preprocessing = Preprocessing.stated(options.mean, options.std, options.swap_rb)
+    if options.target is not None:
+        from onnxrep.targets import load_target
+
+        target = load_target(options.target)
+    run = Run(load(source, options.input_shapes), options)
+    model, own = run.model, run.select.own
+
+    to_inference(model)
+    if options.outputs:
+        keep_outputs(model, options.outputs)
+    if options.cut_head:
+        from onnxrep.heads import cut_head
+
+        cut_head(model, options.anchors)
+    if preprocessing:
+        insert_preprocessing(model, preprocessing)
+    run.rebase()
+
+    run.apply([*DEFAULT, *(each for each in own if each.exact and each.phase <= Phase.MERGE)])
+    if approximations := run.select([each for each in own if not each.exact]):
+        run.check()
+        run.apply(approximations)
+        run.rebase()
+        model.notes.append(f"Not checked, as they are approximate: {', '.join(each.name for each in approximations)}.")
+    if options.relu:
+        from onnxrep.relu import swap_activations
+
+        swap_activations(run)
+    if options.int8_friendly:
+        from onnxrep.int8.remedies import make_int8_friendly
+
+        make_int8_friendly(run)
+    run.apply([each for each in own if each.exact and each.phase > Phase.MERGE])
+    if options.target is not None:
+        from onnxrep.targets.lowering import lower
+
+        lower(run, target)
+
+    result = snapshot(model)
+    if run.report.illegal and not options.allow_illegal:
+        message = (
+            f"the target cannot run {len(run.report.illegal)} of the nodes; --allow-illegal writes the model anyway"
+        )
+        raise IllegalNodes(message, run.summarise(result))
+    run.check(result)
+    return Outcome(model, result, run.summarise(result))
