@@ -98,9 +98,8 @@ class ImageInput:
         canvas = Image.new("RGB", (self.width, self.height), (LETTERBOX_GREY,) * 3)
         canvas.paste(image.resize((width, height), Image.Resampling.BILINEAR), (left, top))
         pixels = np.atleast_3d(np.asarray(canvas if self.channels == 3 else canvas.convert("L"), np.float32))
-        values = (pixels[..., :: -1 if self.steps.swap_rb else 1] - np.float32(self.steps.mean)) / np.float32(
-            self.steps.std
-        )
+        mean, std = (np.array(numbers, np.float32) for numbers in (self.steps.mean, self.steps.std))
+        values = (pixels[..., :: -1 if self.steps.swap_rb else 1] - mean) / std
         sample = np.ascontiguousarray(values if self.channels_last else values.transpose(2, 0, 1), self.dtype)
         return sample, Placement(width / image.width, height / image.height, left, top)
 

@@ -16,9 +16,9 @@ def fold_constants(node: Node, new: Draft) -> list[Tensor] | None:
         before:  Shape(x) -> Gather -> Div -> Slice(x, ...)
         after:   Slice(x, constant)
 
-    A value is stored only if it is no larger than the nodes and weights that it frees, so an Expand or a ConstantOfShape
-    stays and the file never grows. A dynamic dimension is never folded, nor are QuantizeLinear, DequantizeLinear and
-    random operators.
+    A value is stored only if it is no larger than the nodes and weights that it frees, so an Expand or a
+    ConstantOfShape stays and the file never grows. A dynamic dimension is never folded, nor are QuantizeLinear,
+    DequantizeLinear and random operators.
     """
     if not node.outputs or not all(tensor.is_constant for tensor in node.outputs):
         return None

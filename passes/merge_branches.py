@@ -43,10 +43,10 @@ def merge_branches(node: Node, new: Draft) -> Tensor | None:
                  x -------------> BatchNormalization -+
         after:   x -> Conv 3x3 -> y
 
-    A branch is any chain that `compose-chains` understands, or the source itself. Add, Sub and Sum may nest in any order,
-    and terms that do not belong stay in the sum. The branches may differ in kernel, dilation and groups, but need the
-    same stride and the same output size at every input size. If merging them all would cost more, those that fit inside
-    another's kernel still merge.
+    A branch is any chain that `compose-chains` understands, or the source itself. Add, Sub and Sum may nest in any
+    order, and terms that do not belong stay in the sum. The branches may differ in kernel, dilation and groups, but
+    need the same stride and the same output size at every input size. If merging them all would cost more, those that
+    fit inside another's kernel still merge.
     """
     user, axes = node.output.sole_user, channel_axes(node.output)
     if not axes or node.output.kept or (user and user.op in SUM_OPS and not user.output.kept):
@@ -54,7 +54,8 @@ def merge_branches(node: Node, new: Draft) -> Tensor | None:
     terms, nest = terms_of(node)
     reasons: list[str] = []
     for axis in axes:
-        rest, merged = dict(enumerate(terms)), []
+        rest = dict(enumerate(terms))
+        merged: list[Tensor] = []
         for group in _groups(terms, axis, reasons):
             for subset in _paying_subsets(group, reasons):
                 path, constants = _with_constants(_total(subset), rest, node.output if not merged else None)

@@ -155,5 +155,5 @@ def _composed_weight(first: Affine, second: Affine, groups: int, axes: Sequence[
             for index, a, b, out in zip(tap, first.axes, second.axes, axes)
         ]
         product = np.ascontiguousarray(outer[(..., *tap)]) @ columns
-        total[(..., *window)] += product.reshape(*total.shape[:3], *first.kernel)
+        total[(slice(None),) * 3 + tuple(window)] += product.reshape(*total.shape[:3], *first.kernel)
     return total.reshape(-1, *total.shape[2:])

@@ -21,7 +21,7 @@ class Gap(NamedTuple):
 
 
 def gap(expected: Any, actual: Any, by_field: bool = False, jitter: float = 0.0) -> Gap:
-    """`by_field` judges each column of a table of detections on its own scale. `jitter` is forgiven in probabilities."""
+    """`by_field` judges each column of detections on its own scale. `jitter` is forgiven in probabilities."""
     if isinstance(expected, dict) and isinstance(actual, dict) and expected.keys() == actual.keys():
         expected, actual = list(expected.values()), [actual[key] for key in expected]
     if isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):

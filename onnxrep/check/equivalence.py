@@ -19,19 +19,8 @@ from onnxrep.report import Check, Difference
 
 # A rounding error in their input can flip their result, after which right models part ways.
 _DISCONTINUOUS = RANDOM_OPS | {
-    *(
-        "TopK",
-        "ArgMax",
-        "ArgMin",
-        "Hardmax",
-        "NonMaxSuppression",
-        "NonZero",
-        "Unique",
-        "Sign",
-        "Round",
-        "Floor",
-        "Ceil",
-    ),
+    *("TopK", "ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "Unique"),
+    *("Sign", "Round", "Floor", "Ceil"),
     *("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "QuantizeLinear", "DynamicQuantizeLinear"),
     *("ThresholdedRelu", "Shrink", "Mod"),
 }

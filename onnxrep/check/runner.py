@@ -22,7 +22,7 @@ _FLOAT_TYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "ten
 
 
 class Runner:
-    """A session that also returns the tensors in `probes`, and takes those in `fed` as inputs instead of computing them.
+    """A session that also returns the tensors in `probes`, and is given those in `fed` instead of computing them.
 
     An fp64 model that onnxruntime has no kernels for runs as an fp32 copy. Failures raise CannotCheck.
     """

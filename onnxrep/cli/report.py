@@ -22,9 +22,8 @@ def show_report(report: Report, as_json: bool, quiet: bool, verbose: bool) -> No
 
 def _show_text(report: Report, verbose: bool) -> None:
     for block in report.blocks if verbose else ():
-        say(
-            f"{block.made_by} at {block.tensor}: {operators_in_words(block.before)} -> {operators_in_words(block.after)}"
-        )
+        before, after = map(operators_in_words, (block.before, block.after))
+        say(f"{block.made_by} at {block.tensor}: {before} -> {after}")
     show_table(("", "before", "after"), totals_rows(report))
     say()
     if verbose and report.rewrites:

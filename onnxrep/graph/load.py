@@ -241,7 +241,7 @@ def _understand(proto: onnx.NodeProto, graph: Graph) -> tuple[str, Mapping[str, 
     """A node's `op` and attributes, and whether it holds graphs or external tensors."""
     external = any(t.data_location for a in proto.attribute for t in (a.t, *a.tensors))
     has_bodies = any(True for _ in bodies_of(proto))
-    opaque = f"{proto.domain}::{proto.op_type}", {}, external or has_bodies
+    opaque: tuple[str, Mapping[str, Any], bool] = f"{proto.domain}::{proto.op_type}", {}, external or has_bodies
     if proto.domain not in ("", "ai.onnx") or external or any(a.ref_attr_name for a in proto.attribute):
         return opaque
     if has_bodies:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from onnxrep.algebra import Axis
 from onnxrep.errors import Refusal
 from onnxrep.graph.evaluate import slices
@@ -11,7 +13,7 @@ from onnxrep.graph.ir import Node
 def window(node: Node) -> tuple[Axis, ...]:
     """The spatial axes of Conv, MaxPool or AveragePool, with `auto_pad` resolved. `ceil_mode` is left to the caller."""
     shape, attrs = node.inputs[0].shape, node.attrs
-    kernel = attrs.get("kernel_shape") or (node.inputs[1].shape or (None,) * 3)[2:]
+    kernel: Any = attrs.get("kernel_shape") or (node.inputs[1].shape or (None,) * 3)[2:]
     if shape is None or None in kernel or len(shape) != len(kernel) + 2:
         raise Refusal("the shape of its input or kernel is unknown")
     rank, mode = len(kernel), attrs.get("auto_pad", "NOTSET")

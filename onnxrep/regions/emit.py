@@ -32,6 +32,7 @@ def plan(path: Path) -> Plan | None:
     """None when only a kind of operator that the region did not have could compute it: a pool stays a pool."""
     affine, ops = path.affine, {node.op for node in path.nodes}
     name = next((node.name for node in path.nodes if node.op in WEIGHTED_OPS), "")
+    build: Build
     if "Conv" in ops and not (affine.is_diagonal and affine.is_pointwise and path.axis_in != 1):
         if affine.fill is not None:
             raise NotExact("it pads with a value other than zero, which a convolution cannot")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -82,7 +83,8 @@ def _conv(node: Node, axis: int, channels: int, axes: list[Axis]) -> Affine | No
     fits = groups > 0 and weight.shape == (rows, channels / groups, *(w.kernel for w in windows))
     if not fits or not rows or rows % groups or (bias and bias.shape != (rows,)):
         raise Refusal("its weights do not fit its input")
-    return Affine(channels, rows, groups, windows, lambda: weights_of(weight), bias and (lambda: weights_of(bias)))
+    shift = None if bias is None else partial(weights_of, bias)
+    return Affine(channels, rows, groups, windows, partial(weights_of, weight), shift)
 
 
 def _linear(node: Node, axis: int, channels: int, axes: list[Axis]) -> Affine | None:

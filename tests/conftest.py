@@ -1,0 +1,33 @@
+from typing import NamedTuple
+
+import onnx
+import pytest
+from hypothesis import HealthCheck, settings
+
+from onnxrep.cli import invoke
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in a folder of its own. A model among the arguments is saved there first."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        words = []
+        for index, argument in enumerate(arguments):
+            if isinstance(argument, onnx.ModelProto):
+                onnx.save(argument, name := f"model{index}.onnx")
+                argument = name
+            words.append(str(argument))
+        return Ran(invoke(words), *capsys.readouterr())
+
+    return call
