@@ -1,0 +1,53 @@
+"""A recorded head as a C header, for the code that decodes it on the board."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from onnxrep.heads.head import LAYOUTS, Head
+
+
+def c_header(head: Head, blobs: Mapping[str, str] | None = None) -> str:
+    """`blobs` gives the outputs' names on the board, by their ONNX names."""
+    levels = head.levels
+    numbers = {f"HEAD_{form.upper()}": index for index, form in enumerate(LAYOUTS)} | {
+        "HEAD_FORM": f"HEAD_{head.form.upper()}",
+        "HEAD_LEVELS": len(levels),
+        "HEAD_OUTPUTS_PER_LEVEL": len(levels[0].outputs),
+        "HEAD_ANCHORS_PER_LEVEL": len(levels[0].anchors),
+        "HEAD_BINS": head.bins,
+        "HEAD_CLASSES": head.classes,
+    }
+    names = head.names or [str(index) for index in range(head.classes)]
+    outputs = [(blobs or {}).get(name, name) for name in head.outputs]
+    arrays = {
+        "char *const head_outputs[HEAD_LEVELS * HEAD_OUTPUTS_PER_LEVEL]": map(_string, outputs),
+        "char *const head_class_names[HEAD_CLASSES]": map(_string, names),
+        "int head_strides[HEAD_LEVELS]": (str(level.stride) for level in levels),
+    }
+    if head.form != "distribution":
+        arrays["float head_reach[HEAD_LEVELS]"] = (f"{level.reach!r}f" for level in levels)
+        arrays["float head_anchors[HEAD_LEVELS][HEAD_ANCHORS_PER_LEVEL][2]"] = (
+            _braces(_braces(f"{size!r}f" for size in pair) for pair in level.anchors) for level in levels
+        )
+    lines = [
+        "/* A detection head, written by onnxrep. Levels are finest first, and sizes are in input pixels.",
+        f"   Layout: {head.layout}. */",
+        "#ifndef ONNXREP_HEAD_H",
+        "#define ONNXREP_HEAD_H",
+        "",
+        *(f"#define {name} {value}" for name, value in numbers.items()),
+    ]
+    for declaration, items in arrays.items():
+        lines += ["", f"static const {declaration} = {{", *(f"    {item}," for item in items), "};"]
+    return "\n".join([*lines, "", "#endif", ""])
+
+
+def _braces(items: Iterable[str]) -> str:
+    return "{" + ", ".join(items) + "}"
+
+
+def _string(text: str) -> str:
+    """UTF-8 in octal escapes, which never swallow the next character. A question mark could start a trigraph."""
+    data = text.encode(errors="replace")
+    return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in data) + '"'

@@ -1,0 +1,121 @@
+"""The part of a graph behind its last convolutions, and what it computes from made-up logits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import numpy as np
+
+from onnxrep.graph import FLOATS, Graph, Node, Tensor
+from onnxrep.graph.evaluate import CannotEvaluate, evaluate
+
+_ROUNDS = frozenset({"QuantizeLinear", "DequantizeLinear"})
+_MEASURES = frozenset({"Shape", "Size"})
+_PER_CHANNEL = frozenset({"Add", "Sub", "Mul", "Div"})
+MOVES = _ROUNDS | {"Cast", "Clip", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "ScatterND", "Slice",
+                   "Split", "Squeeze", "Transpose", "Unsqueeze"}  # fmt: skip
+_DECODES = MOVES | _PER_CHANNEL | {"Conv", "Exp", "MatMul", "Neg", "Pow", "ReduceSum", "Sigmoid", "Softmax", "Sum"}
+
+
+class Tail:
+    """`maps` are the last convolutions' results, and `sources` says which of them each later tensor comes from."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        behind: set[Node] = set()
+        ends: set[Tensor] = set()
+        stack = list(graph.outputs)
+        while stack:
+            node = (tensor := stack.pop()).producer
+            if node is None or node in behind or tensor.is_constant or node.op in _MEASURES:
+                continue
+            if node.op in ("Conv", "ConvTranspose") and not _takes_a_mean(node):
+                ends.add(_with_its_scaling(tensor))
+            else:
+                behind.add(node)
+                stack += _reads(node)
+        self.sources: dict[Tensor, tuple[Tensor, ...]] = {}  # each in the order in which the graph joins them
+        self.maps: list[Tensor] = []
+        self.nodes: list[Node] = []
+        for node in graph.nodes:
+            if node.outputs and node.output in ends:
+                self.maps.append(node.output)
+                self.sources[node.output] = (node.output,)
+            elif node in behind and (sources := self.sources_of(_reads(node))):
+                self.nodes.append(node)
+                self.sources.update(dict.fromkeys(node.outputs, sources))
+
+    def sources_of(self, tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
+        return tuple(dict.fromkeys(source for tensor in tensors for source in self.sources.get(tensor, ())))
+
+    def probe(self, maps: Iterable[Tensor]) -> dict[Tensor, np.ndarray]:
+        """Each tensor's value when the maps hold seeded noise, in fp32 and without quantization.
+
+        It stops at whatever is not decoding, such as NMS. Every image of a batch is the same.
+        """
+        rng = np.random.default_rng(0)
+        values = {}
+        for tensor in maps:
+            shape: tuple[int, ...] = tensor.shape  # type: ignore[assignment]
+            values[tensor] = np.broadcast_to(4 * rng.random(shape[1:], np.float32) - 2, shape)
+        for node in self.graph.nodes:
+            if all(tensor.is_constant or tensor in values for tensor in node.outputs):
+                continue
+            is_known = all(tensor in values or tensor.is_constant or not tensor.name for tensor in node.inputs)
+            if is_known and not node.bodies and (node.op in _DECODES or node.output not in self.sources):
+                with suppress(CannotEvaluate), np.errstate(all="ignore"):
+                    values.update(zip(node.outputs, _in_single_precision(node, values)))
+        return values
+
+    def results(self, values: dict[Tensor, np.ndarray]) -> list[Tensor]:
+        """The tensors that may hold the decoded head, last first: those that an output shows, or that feed a choice."""
+        shown, chosen_from = set(self.graph.outputs), set[Tensor]()
+        for node in reversed(self.nodes):
+            if node.output not in values or chosen_from.intersection(node.outputs):
+                chosen_from.update(_reads(node))
+            elif node.op in MOVES and shown.intersection(node.outputs):
+                shown.update(node.inputs)
+        computed = (tensor for node in reversed(self.nodes) for tensor in node.outputs if tensor in values)
+        return [tensor for tensor in computed if tensor in shown or tensor in chosen_from]
+
+
+def _in_single_precision(node: Node, values: dict[Tensor, np.ndarray]) -> list[np.ndarray]:
+    inputs = [values.get(tensor, tensor.value) for tensor in node.inputs]
+    inputs = [v.astype(np.float32, copy=False) if v is not None and v.dtype.kind == "f" else v for v in inputs]
+    only_rounds = node.op in _ROUNDS or (node.op == "Cast" and node.attrs["to"] in FLOATS)
+    if only_rounds and inputs[0] is not None and inputs[0].dtype.kind == "f":
+        return [inputs[0]]
+    return evaluate(node, inputs)
+
+
+def _reads(node: Node) -> list[Tensor]:
+    return [*node.inputs, *(t for body in node.bodies for inner in body.nodes for t in _reads(inner))]
+
+
+def _takes_a_mean(conv: Node) -> bool:
+    """YOLOv8 sums each softmax with a convolution, which is decoding all the same."""
+    source = conv.inputs[0].producer
+    while source and source.op in MOVES and source.inputs[0].producer:
+        source = source.inputs[0].producer
+    return source is not None and source.op == "Softmax" and (conv.inputs[1].shape or (0,))[0] == 1
+
+
+def _with_its_scaling(tensor: Tensor) -> Tensor:
+    """Past the per-channel steps that belong to a convolution, such as YOLOv7's implicit Mul."""
+    while not tensor.pins:
+        users = [user for user in tensor.users if user.op not in _MEASURES]
+        if len(users) != 1 or users[0].graph is not tensor.graph or not _scales(users[0], tensor):
+            break
+        tensor = users[0].output
+    return tensor
+
+
+def _scales(node: Node, tensor: Tensor) -> bool:
+    if node.op not in _PER_CHANNEL:
+        return node.op in ("BatchNormalization", "Identity", *_ROUNDS)
+    other = node.inputs[node.inputs[0] is tensor]
+    if other.producer and other.producer.op == "DequantizeLinear":
+        other = other.producer.inputs[0]
+    shape = other.shape or ()
+    return other.is_constant and len(shape) <= 4 and other.size == (shape[-3] if len(shape) > 2 else 1)
