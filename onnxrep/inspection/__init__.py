@@ -1,0 +1,142 @@
+"""What a model costs to run, what fusing would do to it, and whether it suits a chip. No model is changed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import onnx.inliner
+
+from onnxrep.driver import Driver
+from onnxrep.errors import OnnxrepError
+from onnxrep.graph import Model, ModelSource, Snapshot, load, snapshot
+from onnxrep.inspection.costs import Costs, Layer, count
+from onnxrep.interface import keep_outputs
+from onnxrep.lineup import about, comparable_shapes, model_names, shape_in_words
+from onnxrep.options import Options, Shapes, StrPath
+from onnxrep.passes import DEFAULT
+from onnxrep.preprocess import Preprocessing
+from onnxrep.progress import track
+from onnxrep.report import Block, Illegal, Unmerged, plain
+from onnxrep.training import to_inference
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from onnxrep.graph.ir import Shape
+    from onnxrep.int8.simulate import Int8Simulation
+
+
+@dataclass
+class Inspection:
+    model: str
+    file_bytes: int
+    input_shapes: dict[str, Shape | None]  # at which it was counted
+    costs: Costs
+    layers: list[Layer]
+    blocks: list[Block] = field(default_factory=list)  # what `fuse` would rewrite
+    unmerged: list[Unmerged] = field(default_factory=list)  # what it would leave, and why
+    fused: Costs | None = None  # None if there are no blocks
+    illegal: list[Illegal] | None = None  # None without a target
+    int8: Int8Simulation | None = None  # None unless asked for
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(self)
+
+
+def inspect(
+    *models: ModelSource,
+    input_shapes: Shapes | None = None,
+    outputs: Sequence[str] = (),
+    cut_head: bool = False,
+    target: StrPath | None = None,
+    int8: bool = False,
+    calibrate: StrPath | np.ndarray | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    swap_rb: bool = False,
+) -> list[Inspection]:
+    """One result for each model. The options are the command line's; the preprocessing is for `calibrate`'s images."""
+    preprocessing = Preprocessing.stated(mean, std, swap_rb)
+    if int8 and calibrate is None:
+        raise OnnxrepError("--int8 needs --calibrate, with images like those the model will see")
+    if not int8 and (calibrate is not None or preprocessing):
+        raise OnnxrepError("--calibrate, --mean, --std and --swap-rb have no effect without --int8")
+    if target is not None:
+        from onnxrep.targets import illegal_nodes, load_target
+
+        chip = load_target(target)
+    options = Options(input_shapes=input_shapes or {}, outputs=outputs, cut_head=cut_head)
+    names = model_names(models)
+    lineup = [_opened(name, source, options) for name, source in zip(names, models)]
+    results = []
+    for name, model in zip(names, lineup):
+        with about(name):
+            shapes = comparable_shapes(model, lineup)
+            result = _counted(name, model, shapes)
+            if target is not None:
+                result.illegal = illegal_nodes(model, chip)
+            if calibrate is not None:
+                from onnxrep.calibration import calibration_samples
+                from onnxrep.int8.simulate import simulate_int8
+
+                result.int8 = simulate_int8(model, calibration_samples(calibrate, model, preprocessing))
+        results.append((result, model, shapes))
+    for result, model, shapes in track(results, "Finding the blocks"):
+        with about(result.model):
+            _add_blocks(result, model, shapes)
+    return [result for result, _, _ in results]
+
+
+def _opened(name: str, source: ModelSource, options: Options) -> Model:
+    with about(name):
+        model = load(source, options.input_shapes)
+        to_inference(model)
+        if options.outputs:
+            keep_outputs(model, options.outputs)
+        if options.cut_head:
+            from onnxrep.heads import cut_head
+
+            cut_head(model, None)
+    return model
+
+
+def _at_size(model: Model, shapes: Mapping[str, Sequence[int]]) -> Model:
+    """With fixed inputs, and with each call of a local function replaced by its nodes."""
+    if not (shapes or model.functions):
+        return model
+    state = snapshot(model)
+    return load(Snapshot(onnx.inliner.inline_local_functions(state.skeleton), state.payloads), shapes)
+
+
+def _counted(name: str, model: Model, shapes: Mapping[str, Sequence[int]]) -> Inspection:
+    sized = _at_size(model, shapes)
+    costs, layers = count(sized)
+    inputs = {tensor.name: tensor.shape for tensor in sized.graph.inputs}
+    result = Inspection(name, model.file_bytes, inputs, costs, layers, notes=[*model.notes], warnings=[*model.warnings])
+    result.notes += [
+        f"The input {key!r} is dynamic and was counted at {shape_in_words(shape)}; --input-shape sets another size."
+        for key, shape in shapes.items()
+    ]
+    for what, unknown in (
+        ("multiply-accumulates", [layer for layer in layers if layer.macs is None]),
+        ("memory", [layer for layer in layers if not layer.is_sized]),
+    ):
+        if unknown:
+            result.warnings.append(
+                f"The totals leave out the {what} of {len(unknown):,} of the layers, which cannot be told at this "
+                f"input size. The first is {unknown[0].name!r} ({unknown[0].op})."
+            )
+    return result
+
+
+def _add_blocks(result: Inspection, model: Model, shapes: Mapping[str, Sequence[int]]) -> None:
+    """Fuses the loaded graph, which therefore comes last."""
+    driver = Driver(model)
+    driver.run(DEFAULT)
+    result.blocks, result.unmerged = driver.blocks, driver.unmerged
+    if driver.blocks:
+        result.fused, _ = count(_at_size(model, shapes))

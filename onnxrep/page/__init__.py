@@ -1,0 +1,22 @@
+"""Results as one HTML page, which has no script and fetches nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from onnxrep.graph import load
+from onnxrep.graph.write import require_writable
+from onnxrep.options import StrPath
+from onnxrep.page.costs import write_inspect_page
+from onnxrep.page.rewrites import write_fuse_page
+
+__all__ = ["require_page_path", "write_fuse_page", "write_inspect_page"]
+
+
+def require_page_path(path: Path, models: Iterable[StrPath], others: Iterable[StrPath | None] = ()) -> None:
+    """Fail before the work if the page cannot be written, or would overwrite a model, its data or another input."""
+    models = list(models)
+    require_writable(path, [Path(each) for each in (*models, *others) if each])
+    if path.exists():
+        require_writable(path, [file for model in models for file in load(model).data_files])
