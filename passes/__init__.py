@@ -1,11 +1,10 @@
 """The built-in passes, one in a file. Those that always run are here; the others are imported when asked for."""
 
 from onnxrep.passes.compose_chains import compose_chains
+from onnxrep.passes.convolve_before_resize import convolve_before_resize
 from onnxrep.passes.fold_constants import fold_constants
 from onnxrep.passes.fold_norms import fold_norms
 from onnxrep.passes.merge_branches import merge_branches
 from onnxrep.passes.remove_no_ops import remove_no_ops
 
-DEFAULT = (fold_constants, remove_no_ops, merge_branches, fold_norms, compose_chains)
-
-__all__ = ["DEFAULT", "compose_chains", "fold_constants", "fold_norms", "merge_branches", "remove_no_ops"]
+DEFAULT = (fold_constants, remove_no_ops, merge_branches, fold_norms, compose_chains, convolve_before_resize)

@@ -8,6 +8,7 @@ import numpy as np
 from onnxrep.errors import Refusal
 from onnxrep.graph import Draft, Node, Tensor
 from onnxrep.regions import POINTWISE_OPS, per_channel, scale_and_shift, weights_of
+from onnxrep.regions.resize import RESIZE_OPS, repetition
 from onnxrep.rules import rule
 
 DEEPEST = 6
@@ -25,8 +26,8 @@ def fold_norms(node: Node, new: Draft) -> Tensor | None:
         after:   x -> Conv -> y
 
     The weights may be those of Conv, ConvTranspose, Gemm or MatMul. The scale and shift travel upstream through Concat,
-    sums, Transpose, reshapes that keep the channels, and pools and ReLUs where that is exact, provided that every way
-    ends in weights and nothing else reads the tensors between.
+    sums, Transpose, nearest Resize, reshapes that keep the channels, and pools and ReLUs where that is exact, provided
+    that every way ends in weights and nothing else reads the tensors between.
     """
     form = scale_and_shift(node)
     if form is None:
@@ -43,7 +44,8 @@ def _scaled(new: Draft, tensor: Tensor, scale: np.ndarray, shift: np.ndarray, de
     if node is None or node.op not in _THROUGH or depth > DEEPEST or tensor.rank != scale.ndim:
         raise NothingAbsorbs
     if tensor.sole_user is None or tensor.graph is not new.graph or len(node.outputs) > 1:
-        if node.op in ("Conv", "ConvTranspose", "Gemm"):
+        is_norm = any(user.op == "BatchNormalization" for user in tensor.users)
+        if is_norm and node.op in ("Conv", "ConvTranspose", "Gemm"):
             raise Refusal(f"{tensor.name!r} is also needed as it is")
         raise NothingAbsorbs
     result = _THROUGH[node.op](new, node, scale, shift, depth + 1)
@@ -157,11 +159,19 @@ def _commuting(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, dep
     return new.like(node, _scaled(new, node.inputs[0], scale, shift, depth))
 
 
+def _resize(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
+    if repetition(node) is None:
+        raise NothingAbsorbs
+    _by_channel(node, 1, scale, shift)
+    return new.like(node, _scaled(new, node.inputs[0], scale, shift, depth))
+
+
 _THROUGH: dict[str, Callable[[Draft, Node, np.ndarray, np.ndarray, int], Tensor]] = {
     **dict.fromkeys(("Conv", "ConvTranspose"), _convolution),
     **dict.fromkeys(("Add", "Sub", "Sum"), _sum),
     **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshape),
     **dict.fromkeys(("GlobalAveragePool", "MaxPool", "Relu", "LeakyRelu"), _commuting),
+    **dict.fromkeys(RESIZE_OPS, _resize),
     "Concat": _concat,
     "Gemm": _gemm,
     "MatMul": _matmul,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ class Draft:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.nodes: list[Node] = []
+        self.also: dict[Node, Tensor] = {}  # later nodes of one output that the rewrite replaces too
 
     @property
     def opset(self) -> int:
@@ -71,6 +72,13 @@ class Draft:
         self.nodes.append(node)
         return node.outputs
 
+    def split(self, x: Tensor, widths: Sequence[int], axis: int = 1) -> list[Tensor]:
+        if len(widths) == 1:
+            return [x]
+        if self.opset < 13:
+            return self.ops("Split", x, outputs=len(widths), axis=axis, split=list(widths))
+        return self.ops("Split", x, np.array(widths, np.int64), outputs=len(widths), axis=axis)
+
     def like(self, node: Node, *inputs: Operand) -> Tensor:
         """A copy of a node that reads other first inputs."""
         return self.op(node.op, *inputs, *node.inputs[len(inputs) :], name=node.name, **node.attrs)
@@ -99,6 +107,7 @@ def commit(draft: Draft, anchor: Node, results: Sequence[Tensor]) -> tuple[list[
         and not _can_rename(results[0], anchor)
     ):
         return None
+    pairs += [(node.output, new) for node, new in draft.also.items()]
     for node in draft.nodes:
         node.link()
     taken_over: dict[Tensor, Tensor] = {}
@@ -118,7 +127,7 @@ def commit(draft: Draft, anchor: Node, results: Sequence[Tensor]) -> tuple[list[
             _redirect(old, new)
             continue
         _take_over(old, new)
-    removed = remove_unused([anchor, *draft.nodes], force=anchor)
+    removed = remove_unused([anchor, *draft.also, *draft.nodes], force={anchor, *draft.also})
     added = [node for node in draft.nodes if not node.dead]
     _name(added, anchor)
     drafted = set(draft.nodes)
@@ -174,12 +183,12 @@ def _name(nodes: Iterable[Node], anchor: Node) -> None:
                 _adopt(tensor)
 
 
-def remove_unused(candidates: Iterable[Node], force: Node | None = None) -> list[Node]:
+def remove_unused(candidates: Iterable[Node], force: Collection[Node] = ()) -> list[Node]:
     """Unlink each candidate that nothing reads, then whatever only those read. The graphs' lists keep them, as dead."""
     removed, stack = [], list(candidates)
     while stack:
         node = stack.pop()
-        if node.dead or (node is not force and any(tensor.users or tensor.pins for tensor in node.outputs)):
+        if node.dead or (node not in force and any(tensor.users or tensor.pins for tensor in node.outputs)):
             continue
         node.dead = True
         removed.append(node)

@@ -141,7 +141,7 @@ def _compute_small(node: Node) -> bool:
             _set_value(node.output, evaluate(node, values)[0])
         elif op == "Cast" and node.attrs["to"] == TensorProto.INT64:
             _set_dims(node.output, values[0])
-        elif op != "Cast" and all(np.nanmax(np.abs(v), initial=0) < 2**26 for v in values if op in _COMBINES_DIMS):
+        elif op != "Cast" and not any((np.abs(v) >= 2**26).any() for v in values if op in _COMBINES_DIMS):
             values = [v.astype(np.float64) for v in values] if op in _COMBINES_DIMS else values
             _set_dims(node.output, np.trunc(evaluate(node, values)[0]))
         else:

@@ -70,8 +70,7 @@ def cheaper_plan(path: Path) -> Plan | None:
     if emission is None or emission.cost.beats(path.cost):
         return emission
     if emission.cost.macs > path.cost.macs and any(node.op in WEIGHTED_OPS for node in path.nodes):
-        ratio = emission.cost.macs / path.cost.macs
-        raise Refusal(f"one operator would cost more: {ratio:.2f} times the multiply-accumulates")
+        raise Refusal("one operator would cost more multiply-accumulates than the separate ones")
     return None
 
 
