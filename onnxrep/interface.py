@@ -24,4 +24,9 @@ def keep_outputs(model: Model, names: Sequence[str]) -> None:
             raise OnnxrepError(f"--outputs names {name!r}, which is not a tensor of the model{hint}")
         if tensors[name].info is None and not tensors[name].dtype:
             raise OnnxrepError(f"{name!r} cannot become an output, because its type is unknown")
+    if "head" in model.record:
+        from onnxrep.heads import Head
+
+        if (head := Head.recorded(model)) and not set(head.outputs) <= set(names):
+            del model.record["head"]
     set_outputs(model.graph, [tensors[name] for name in dict.fromkeys(names)])

@@ -30,7 +30,11 @@ def macs(node: Node) -> int | None:
 
 def is_parameter(tensor: Tensor) -> bool:
     """A stored weight, as opposed to an index or a shape."""
-    return tensor.data is not None and (tensor.dtype in FLOATS or any("Linear" in user.op for user in tensor.users))
+    return tensor.data is not None and (tensor.dtype in FLOATS or any(map(_is_quantized, tensor.users)))
+
+
+def _is_quantized(node: Node) -> bool:
+    return "Linear" in node.op or "Integer" in node.op
 
 
 def totals(model: Model, file_bytes: int, test_shapes: Shapes) -> Totals:

@@ -72,7 +72,11 @@ rewrite_flags = together(
     shape_flag("--input-shape", "Fix an input's dynamic dimensions."),
     click.option("--outputs", multiple=True, callback=names, metavar="A,B", help="Keep only these tensors as outputs."),
     click.option("--cut-head", is_flag=True, help="End a detector at its last convolutions."),
-    click.option("--anchors", metavar="W,H,W,H,...", help="In pixels, finest level first, for a head exported bare."),
+    click.option(
+        "--anchors",
+        metavar="W,H,W,H,...",
+        help="For a bare head: in pixels, finest level first; exp: in front for v3 and v4.",
+    ),
     preprocessing_flags,
     click.option("--target", metavar="NAME|FILE.toml", help="Lower to what this chip accepts, such as nnie."),
     click.option("--allow-illegal", is_flag=True, help="Write the result even if the target cannot run all of it."),

@@ -36,10 +36,13 @@ def command(
     from onnxrep.api import fuse_file
     from onnxrep.cli.report import show_report
     from onnxrep.cli.show import say
-    from onnxrep.graph.write import require_writable
 
     if html:
-        require_writable(Path(html), [Path(path) for path in (source, output) if path])
+        from onnxrep.page import require_page_path, write_fuse_page
+
+        require_page_path(
+            Path(html), [source], [output, options["input_data"], options["target"], options["calibrate"]]
+        )
     failure: OnnxrepError | None = None
     try:
         report = fuse_file(source, None if dry_run else output, **options)
@@ -47,8 +50,6 @@ def command(
         report, failure = error.report, error
     show_report(report, as_json, quiet, verbose)
     if html:
-        from onnxrep.page import write_fuse_page
-
         write_fuse_page(report, Path(source).name, Path(html))
     if failure:
         raise failure
