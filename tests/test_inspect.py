@@ -6,7 +6,7 @@ import onnx
 import onnx_tool
 import pytest
 from graphs import Net
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import onnxrep
 from onnxrep import OnnxrepError
@@ -50,8 +50,9 @@ def test_counts_agree_with_onnx_tool(make):
             assert layer.parameters == theirs.params
             total += layer.macs
     assert ours.costs.macs == total > 0
-    literals = [node.output[0] for node in model.graph.node if node.op_type == "Constant"]  # the decoder's grids
-    stored = (graph.tensormap[name].numpy for name in {*graph.initials, *literals})
+    # onnx-tool takes no Constant node for a parameter, and the detector's grids are such nodes.
+    stored = [numpy_helper.to_array(node.attribute[0].t) for node in model.graph.node if node.op_type == "Constant"]
+    stored += [graph.tensormap[name].numpy for name in graph.initials]
     assert ours.costs.parameters == sum(array.size for array in stored if array.dtype.kind == "f")
     assert ours.costs.parameters == sum(layer.parameters for layer in ours.layers)
 
