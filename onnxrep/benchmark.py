@@ -19,7 +19,7 @@ from onnxrep.errors import CannotCheck, OnnxrepError
 from onnxrep.graph import Model, ModelSource, load, snapshot
 from onnxrep.graph.inputs import by_input_name
 from onnxrep.graph.runtime import OPTIMIZATION_LEVELS
-from onnxrep.lineup import about, comparable_shapes, model_names, shape_in_words
+from onnxrep.lineup import about, comparable_shapes, flattened, model_names, shape_in_words
 from onnxrep.options import Shapes
 from onnxrep.progress import track
 from onnxrep.report import plain
@@ -102,7 +102,7 @@ def _latencies(times: np.ndarray) -> list[Latency]:
 
 
 def bench(
-    *models: ModelSource,
+    *models: ModelSource | Sequence[ModelSource],
     batch: int | None = None,
     threads: int = 0,
     provider: str = "cpu",
@@ -124,7 +124,8 @@ def bench(
     if optimization not in OPTIMIZATION_LEVELS:
         raise OnnxrepError(f"--optimization must be one of {', '.join(OPTIMIZATION_LEVELS)}")
     result = Benchmark([], _provider(provider), threads, optimization, ort.__version__)
-    names, lineup = model_names(models), [load(model) for model in models]
+    sources = flattened(models)
+    names, lineup = model_names(sources), [load(source) for source in sources]
     calls, feeds = [], []
     for name, model in zip(names, lineup):
         with about(name):

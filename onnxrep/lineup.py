@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -12,6 +13,11 @@ from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model, ModelSource
 from onnxrep.graph.ir import Shape
 from onnxrep.measure import assumed_shapes
+
+
+def flattened(models: Sequence[Any]) -> list[ModelSource]:
+    """Models may be given one by one or as a list."""
+    return [model for each in models for model in (each if isinstance(each, list | tuple) else [each])]
 
 
 def model_names(sources: Sequence[ModelSource]) -> list[str]:

@@ -201,8 +201,7 @@ def test_bad_input_gets_one_line(cli, arguments, cause):
     assert (ran.status, ran.out, ran.err.count("\n")) == (2, "", 1) and cause in ran.err
 
 
-def test_the_library_wants_each_model_as_an_argument():
+def test_the_library_takes_models_one_by_one_or_as_a_list():
     with pytest.raises(OnnxrepError, match="no model"):
         onnxrep.inspect()
-    with pytest.raises(OnnxrepError, match="not list"):
-        onnxrep.inspect([repvgg()])
+    assert onnxrep.inspect([repvgg(), assorted()]) == onnxrep.inspect(repvgg(), assorted())

@@ -13,7 +13,7 @@ from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model, ModelSource, Snapshot, load, snapshot
 from onnxrep.inspection.costs import Costs, Layer, count
 from onnxrep.interface import keep_outputs
-from onnxrep.lineup import about, comparable_shapes, model_names, shape_in_words
+from onnxrep.lineup import about, comparable_shapes, flattened, model_names, shape_in_words
 from onnxrep.options import Options, Shapes, StrPath
 from onnxrep.passes import DEFAULT
 from onnxrep.preprocess import Preprocessing
@@ -48,7 +48,7 @@ class Inspection:
 
 
 def inspect(
-    *models: ModelSource,
+    *models: ModelSource | Sequence[ModelSource],
     input_shapes: Shapes | None = None,
     outputs: Sequence[str] = (),
     cut_head: bool = False,
@@ -70,8 +70,9 @@ def inspect(
 
         chip = load_target(target)
     options = Options(input_shapes=input_shapes or {}, outputs=outputs, cut_head=cut_head)
-    names = model_names(models)
-    lineup = [_opened(name, source, options) for name, source in zip(names, models)]
+    sources = flattened(models)
+    names = model_names(sources)
+    lineup = [_opened(name, source, options) for name, source in zip(names, sources)]
     results = []
     for name, model in zip(names, lineup):
         with about(name):

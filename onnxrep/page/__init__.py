@@ -9,9 +9,10 @@ from onnxrep.graph import load
 from onnxrep.graph.write import require_writable
 from onnxrep.options import StrPath
 from onnxrep.page.costs import write_inspect_page
+from onnxrep.page.curves import write_eval_page
 from onnxrep.page.rewrites import write_fuse_page
 
-__all__ = ["require_page_path", "write_fuse_page", "write_inspect_page"]
+__all__ = ["require_page_path", "write_eval_page", "write_fuse_page", "write_inspect_page"]
 
 
 def require_page_path(path: Path, models: Iterable[StrPath], others: Iterable[StrPath | None] = ()) -> None:
