@@ -1,0 +1,202 @@
+"""What a target file can ask of an operator. Each function is the key of its name, and says what is wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from math import prod
+from typing import Any, Literal, NamedTuple
+
+from onnxrep.graph import Node, Tensor
+from onnxrep.targets.geometry import axes_of, caffe_extent, overhang, pooled_extent
+from onnxrep.targets.sizes import shapes_around
+
+Operands = Literal["same_shape", "scalar", "per_channel", "gate"]
+Objection = Callable[[Node, Any], str | None]
+CONVOLUTIONS, POOLS = ("Conv", "ConvTranspose"), ("MaxPool", "AveragePool")
+WINDOWED = CONVOLUTIONS + POOLS
+_OPERANDS_IN_WORDS = {
+    "same_shape": "a second computed tensor",
+    "scalar": "a constant",
+    "per_channel": "a constant for each channel",
+    "gate": "a computed value for each channel",
+    "constant": "a constant that varies over more than the channels",
+    "broadcast": "a tensor that must be broadcast",
+}
+
+
+class Constraint(NamedTuple):
+    objection: Objection
+    kind: Any  # of its value
+    ops: Collection[str] | None  # that it can be asked of; None is all
+
+
+CONSTRAINTS: dict[str, Constraint] = {}
+
+
+def constraint(kind: Any, ops: Collection[str] | None = None) -> Callable[[Objection], None]:
+    def register(objection: Objection) -> None:
+        CONSTRAINTS[objection.__name__] = Constraint(objection, kind, ops)
+
+    return register
+
+
+def _over(what: str, found: int, most: int) -> str | None:
+    return f"its {what} is {found}, and the target's limit is {most}" if found > most else None
+
+
+@constraint(int)
+def spatial_axes(node: Node, count: int) -> str | None:
+    rank = node.inputs[0].rank or count + 2
+    return None if rank == count + 2 else f"it is {rank - 2}-D, and the target's is {count}-D"
+
+
+@constraint(bool)
+def constant_parameters(node: Node, _: bool) -> str | None:
+    fixed = all(tensor.is_constant or tensor is node.graph.omitted for tensor in node.inputs[1:])
+    return None if fixed else "its weights or sizes are computed at run time"
+
+
+@constraint(bool)
+def no_constants(node: Node, _: bool) -> str | None:
+    return "one of its inputs is a constant" if any(tensor.is_constant for tensor in node.inputs) else None
+
+
+@constraint(bool)
+def one_output(node: Node, _: bool) -> str | None:
+    return "it has more than one output" if len(node.outputs) > 1 else None
+
+
+@constraint(bool, ["Split"])
+def all_outputs_used(node: Node, _: bool) -> str | None:
+    used = {bool(part.users or part.pins) for part in node.outputs}  # none is, in a draft
+    return None if len(used) == 1 else "a part that nothing reads would become an output of the network"
+
+
+@constraint(list[int])
+def output_ranks(node: Node, ranks: list[int]) -> str | None:
+    rank = node.output.rank
+    return None if rank in (None, *ranks) else f"its result is {rank}-D, and the target's must be {in_ranks(ranks)}"
+
+
+def in_ranks(ranks: list[int]) -> str:
+    *others, last = (f"{rank}-D" for rank in ranks)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+@constraint(int, WINDOWED)
+def max_kernel(node: Node, most: int) -> str | None:
+    return _over("kernel", max(axis.span for axis in axes_of(node)), most)
+
+
+@constraint(int, WINDOWED)
+def max_pad(node: Node, most: int) -> str | None:
+    return _over("padding", max(max(axis.before, axis.after) for axis in axes_of(node)), most)
+
+
+@constraint(int, WINDOWED)
+def max_stride(node: Node, most: int) -> str | None:
+    return _over("stride", max(node.attrs.get("strides") or [1]), most)
+
+
+@constraint(int, WINDOWED)
+def max_dilation(node: Node, most: int) -> str | None:
+    return _over("dilation", max(node.attrs.get("dilations") or [1]), most)
+
+
+@constraint(int, CONVOLUTIONS)
+def max_group(node: Node, most: int) -> str | None:
+    return _over("number of groups", node.attrs.get("group", 1), most)
+
+
+@constraint(bool, WINDOWED)
+def symmetric_pads(node: Node, _: bool) -> str | None:
+    is_symmetric = all(axis.before == axis.after >= 0 for axis in axes_of(node))
+    return None if is_symmetric and not any(node.attrs.get("output_padding", ())) else "it pads its two ends unequally"
+
+
+@constraint(bool, POOLS)
+def rounds_up(node: Node, _: bool) -> str | None:
+    for axis in axes_of(node):
+        if any(pooled_extent(node, axis, size) != caffe_extent(axis, size) for size in axis.sizes(axis.stride)):
+            return "the target rounds a pool's output size up, and would give another size"
+    return None
+
+
+@constraint(bool, ["AveragePool"])
+def counts_padding(node: Node, _: bool) -> str | None:
+    reads_padding = any(
+        axis.before or (axis.after and any(overhang(node, axis, size) > 0 for size in axis.sizes(axis.stride)))
+        for axis in axes_of(node)
+    )
+    excludes = reads_padding and not node.attrs.get("count_include_pad")
+    return "it leaves its padding out of the average, and the target counts it" if excludes else None
+
+
+@constraint(bool, ["Gemm"])
+def plain(node: Node, _: bool) -> str | None:
+    attrs, bias = node.attrs, node.input(2)
+    is_plain = attrs.get("transB") and not attrs.get("transA") and attrs.get("alpha", 1) == attrs.get("beta", 1) == 1
+    has_row = bias is None or bias.shape == (node.inputs[1].shape or ())[:1]
+    return None if is_plain and has_row else "it is not a plain fully connected layer"
+
+
+@constraint(list[Operands], ["Add", "Sub", "Mul", "Div", "Sum", "Mean", "Max", "Min", "Pow", "PRelu"])
+def operands(node: Node, allowed: list[str]) -> str | None:
+    kind = operand_kind(node)
+    return None if kind in allowed else f"the target has no {node.op} with {_OPERANDS_IN_WORDS[kind]}"
+
+
+def operand_kind(node: Node) -> str:
+    """How the other inputs relate to the one that has the result's shape."""
+    shape = node.output.shape or ()
+    others = [tensor for tensor in node.inputs if tensor.is_constant or tensor.shape != shape]
+    if not others:
+        return "same_shape"
+    if len(node.inputs) != 2 or len(others) != 1:
+        return "broadcast"
+    (other,) = others
+    if other.is_constant:
+        is_scalar = other.size == 1
+        return "scalar" if is_scalar else "per_channel" if _is_per_channel(other, shape, 1) else "constant"
+    return "gate" if len(shape) == 4 and _is_per_channel(other, shape, shape[0]) else "broadcast"
+
+
+def _is_per_channel(tensor: Tensor, shape: tuple[int | None, ...], batch: int | None) -> bool:
+    own = tensor.shape or ()
+    return len(shape) > 1 and (1,) * (len(shape) - len(own)) + own == (batch, shape[1], *[1] * (len(shape) - 2))
+
+
+@constraint(bool, ["Concat", "Split", "Softmax", "Flatten", "Reshape", "Transpose"])
+def keeps_batch(node: Node, _: bool) -> str | None:
+    if node.op == "Reshape":
+        before, after = shapes_around([node])
+        keeps = before[:1] == after[:1]
+    elif node.op == "Transpose":
+        keeps = order_of(node)[0] == 0
+    else:
+        keeps = axis_of(node) == 1 if node.op == "Flatten" else axis_of(node) != 0
+    batch = "dynamic batch" if (node.inputs[0].shape or (1,))[0] is None else "batch"
+    return None if keeps else f"it does not leave the {batch} alone, as the first axis"
+
+
+def axis_of(node: Node) -> int:
+    is_last = node.op == "Softmax" and node.graph.opset >= 13
+    axis = node.attrs.get("axis", -1 if is_last else 0 if node.op == "Split" else 1)
+    return axis + (node.inputs[0].rank or 0) if axis < 0 else axis
+
+
+def order_of(node: Node) -> list[int]:
+    return list(node.attrs.get("perm") or range(node.inputs[0].rank or 1)[::-1])
+
+
+@constraint(bool, ["Softmax"])
+def one_axis(node: Node, _: bool) -> str | None:
+    later = (node.output.shape or ())[axis_of(node) + 1 :]
+    is_single = node.graph.opset >= 13 or prod(size or 0 for size in later) == 1
+    return None if is_single else "before opset 13, it runs over several axes at once"
+
+
+@constraint(list[list[int]], ["Transpose"])
+def orders(node: Node, allowed: list[list[int]]) -> str | None:
+    order = order_of(node)
+    return None if order in allowed else f"its order is {order}, and the target has {' and '.join(map(str, allowed))}"

@@ -1,0 +1,100 @@
+"""Reading a target from its TOML file."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import onnx
+
+from onnxrep.errors import OnnxrepError, first_line
+from onnxrep.options import StrPath
+from onnxrep.targets.constraints import CONSTRAINTS
+from onnxrep.targets.target import Constraints, Target
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+LARGEST_FILE = 1 << 20
+_TYPES = Literal["float", "float16", "bfloat16", "double", "int8", "uint8", "int16", "int32", "int64", "bool"]
+_SECTIONS = {"description": str, "extends": str, "allow_unlisted": bool, "limits": dict, "operators": dict}
+_LIMITS = {"types": list[_TYPES], "ranks": list[int], "max_width": int, "max_inputs": int, "max_outputs": int}
+_IN_WORDS = {str: "text in quotes", bool: "true or false", int: "a whole number above zero", dict: "a table"}
+
+
+def load_target(name_or_path: StrPath, _extended_by: tuple[Path, ...] = ()) -> Target:
+    """A built-in target by its name, or a user's by its file."""
+    folder = _extended_by[-1].parent if _extended_by else Path()
+    path = BUILT_IN.get(str(name_or_path).lower()) or folder / name_or_path
+    if not path.is_file():
+        raise OnnxrepError(f"there is no target {str(name_or_path)!r}; give {', '.join(BUILT_IN)} or a TOML file")
+    if path.resolve() in _extended_by:
+        raise OnnxrepError(f"the target {path} extends itself")
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise ValueError("it is over 1 MB")
+        content = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise OnnxrepError(f"cannot read the target {path} as TOML: {first_line(error)}") from None
+    _require_table(content, _SECTIONS, f"in {path}")
+    _require_table(content.get("limits", {}), _LIMITS, f"in [limits] of {path}")
+    base = load_target(content["extends"], (*_extended_by, path.resolve())) if "extends" in content else Target("")
+    operators = dict(base.operators)
+    known = {schema.name for schema in onnx.defs.get_all_schemas()}
+    for op, entry in content.get("operators", {}).items():
+        if "::" not in op:
+            _require_known(op, known, f"in [operators] of {path}")
+        operators[op] = _operator(op, entry, operators.get(op), f"for {op} in {path}")
+    allow_unlisted = content.get("allow_unlisted", base.allow_unlisted)
+    if not operators and not allow_unlisted:
+        raise OnnxrepError(f"the target {path} allows nothing; list [operators], or set extends or allow_unlisted")
+    limits = {**base.limits, **content.get("limits", {})}
+    return Target(path.stem, content.get("description", ""), allow_unlisted, limits, operators)
+
+
+def _operator(op: str, entry: Any, inherited: Constraints | str | None, where: str) -> Constraints | str:
+    if isinstance(entry, bool | str):
+        return {} if entry is True else entry or ""
+    if not isinstance(entry, dict):
+        raise OnnxrepError(f"the entry {where} must be true, false, a reason in quotes or a table of constraints")
+    kinds = {key: each.kind for key, each in CONSTRAINTS.items() if each.ops is None or op in each.ops}
+    _require_table(entry, kinds, where)
+    return {**inherited, **entry} if isinstance(inherited, Mapping) else entry
+
+
+def _require_known(key: str, known: Collection[str], where: str) -> None:
+    if key not in known:
+        spelled = {name.lower(): name for name in known}
+        close = get_close_matches(key.lower(), spelled, 1, 0.75)
+        listed = f"; the keys are {', '.join(known)}" if len(known) < 20 else ""
+        raise OnnxrepError(
+            f"{key!r} is unknown {where}" + (f"; did you mean {spelled[close[0]]!r}?" if close else listed)
+        )
+
+
+def _require_table(table: Mapping[str, Any], kinds: Mapping[str, Any], where: str) -> None:
+    for key, value in table.items():
+        _require_known(key, kinds, where)
+        if not _is(value, kinds[key], smallest=int(key != "max_pad")):
+            raise OnnxrepError(f"{key} {where} must be {_in_words(kinds[key])}, not {value!r:.80}")
+
+
+def _is(value: Any, kind: Any, smallest: int) -> bool:
+    if get_origin(kind) is list:
+        return isinstance(value, list) and bool(value) and all(_is(item, get_args(kind)[0], 0) for item in value)
+    if get_origin(kind) is Literal:
+        return value in get_args(kind)
+    return type(value) is kind and (kind is not int or value >= smallest)
+
+
+def _in_words(kind: Any) -> str:
+    if get_origin(kind) is list:
+        (item,) = get_args(kind)
+        return "a list of " + ("whole numbers" if item is int else _in_words(item).replace("a list", "lists"))
+    return ", ".join(map(repr, get_args(kind))) or _IN_WORDS[kind]

@@ -1,0 +1,67 @@
+"""What a chip accepts, and what it objects to in a node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnx import TensorProto
+
+from onnxrep.errors import Refusal
+from onnxrep.graph import Node
+from onnxrep.targets.constraints import CONSTRAINTS, in_ranks
+
+OPERATOR = "operator"  # the objection to a kind of node that the target lacks
+Constraints = Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """`operators` holds the constraints on each kind that is allowed, and the reason against each that is not."""
+
+    name: str
+    description: str = ""
+    allow_unlisted: bool = False
+    limits: Mapping[str, Any] = field(default_factory=dict)
+    operators: Mapping[str, Constraints | str] = field(default_factory=dict)
+
+    def constraints(self, op: str) -> Constraints | None:
+        """None for a kind of node that the target lacks."""
+        entry = self.operators.get(op, {} if self.allow_unlisted and "::" not in op else "")
+        return None if isinstance(entry, str) else entry
+
+    def objections(self, node: Node) -> dict[str, str]:
+        """Why the node cannot run, by the key that says so. One that computes a constant never has to."""
+        if all(tensor.is_constant for tensor in node.outputs):
+            return {}
+        constraints = self.constraints(node.op)
+        found = {OPERATOR: self._why_missing(node.op)} if constraints is None else {}
+        found.update(self._tensor_objections(node))
+        for key, value in (constraints or {}).items():
+            try:
+                if value is not False and (reason := CONSTRAINTS[key].objection(node, value)):
+                    found[key] = reason
+            except Refusal as refusal:
+                found[key] = str(refusal)
+        return found
+
+    def _why_missing(self, op: str) -> str:
+        if "::" in op:
+            return "it is a function, of another domain, or not valid in the model's opset"
+        return str(self.operators.get(op) or f"the target has no {op}")
+
+    def _tensor_objections(self, node: Node) -> Iterator[tuple[str, str]]:
+        types, ranks, width = (self.limits.get(key) for key in ("types", "ranks", "max_width"))
+        for tensor in (*node.outputs, *node.inputs[:1]):
+            if tensor.is_constant or tensor is node.graph.omitted or not tensor.name:
+                continue
+            kind, shape = TensorProto.DataType.Name(tensor.dtype).lower(), tensor.shape
+            if types and tensor.dtype and kind not in types:
+                yield "types", f"the target has no tensors of {kind}"
+            elif ranks and shape is None:
+                yield "shape", "the shape of its input or result is unknown"
+            elif ranks and shape is not None and len(shape) not in ranks:
+                yield "ranks", f"it works on a {len(shape)}-D tensor, and the target's are {in_ranks(ranks)}"
+            elif width and shape and len(shape) > 2 and (shape[-1] or 0) > width:
+                yield "max_width", f"it works on a tensor {shape[-1]} wide, and the target's limit is {width}"
