@@ -18,7 +18,8 @@ from onnxrep.graph.storage import NUMPY_TYPES, ONNX_TYPES
 RANDOM_OPS = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 )
-NEVER_CONSTANT = RANDOM_OPS | {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "Dropout"}
+_UNRELIABLE = frozenset({"AveragePool", "Attention"})  # onnxruntime departs from the standard in their corner cases
+NEVER_CONSTANT = RANDOM_OPS | _UNRELIABLE | {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "Dropout"}
 # Their result's size does not follow from their inputs' sizes, so it is inferred before they are computed.
 _EXPANDING = frozenset({"ConstantOfShape", "Expand", "Range", "Tile", "Pad"})
 _MOVES_DIMS = frozenset({"Gather", "Slice", "Squeeze", "Unsqueeze", "Reshape", "Identity"})

@@ -13,6 +13,7 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper
 
 from onnxrep.errors import OnnxrepError
+from onnxrep.graph.functions import inline_weighted
 from onnxrep.graph.infer import declared, infer_graph, take_declared_rank
 from onnxrep.graph.inputs import declare_known_sizes, fix_inputs
 from onnxrep.graph.ir import Graph, Model, Node, Tensor, bodies_of
@@ -51,6 +52,11 @@ def load(source: ModelSource | Snapshot, input_shapes: Mapping[str, Sequence[int
     if len(model.proto.graph.node) > MOST_NODES:
         raise OnnxrepError(f"{name} has over {MOST_NODES:,} nodes")
     model.record = parse_record(model.metadata)
+    if model.proto.functions:
+        inlined = inline_weighted(model.proto)
+        if count := len(model.proto.functions) - len(inlined.functions):
+            model.notes.append(f"Inlined {count} local functions that took their weights as arguments.")
+        model.proto = inlined
     loader = _Loader(model)
     model.graph = loader.graph(model.proto.graph, _opsets(model.proto), None, extents)
     model.functions = [loader.graph(function, _opsets(function), None, {}) for function in model.proto.functions]

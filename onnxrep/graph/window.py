@@ -22,6 +22,8 @@ def window(node: Node) -> tuple[Axis, ...]:
     if len(pads) != 2 * rank or any(len(values) != rank or min(values) < 1 for values in (kernel, *steps)):
         raise Refusal("its attributes do not fit its input")
     axes = tuple(map(Axis, shape[2:], kernel, *steps, pads[:rank], pads[rank:]))
+    if mode.startswith("SAME") and node.op != "Conv" and max(steps[0]) > 1:
+        raise Refusal("runtimes disagree on auto_pad in a dilated pool")
     return tuple(_same(axis, mode) for axis in axes) if mode.startswith("SAME") else axes
 
 
