@@ -136,6 +136,7 @@ def _value(kind: onnx.TypeProto, shape: Sequence[int], rng: np.random.Generator)
         return _value(kind.optional_type.elem_type, shape, rng)
     dtype = _dtype(kind)
     if dtype.kind in "iubO":
-        whole = rng.integers(0, 256 if dtype == np.uint8 else 2, tuple(shape))
+        lowest = int(prod(shape) == 1)  # a lone integer is often a step, and onnxruntime dies dividing by zero
+        whole = np.asarray(rng.integers(lowest, 256 if dtype == np.uint8 else 2, tuple(shape)))
         return whole.astype(str).astype(object) if dtype.kind == "O" else whole.astype(dtype)
     return np.asarray(rng.random(tuple(shape), np.float32)).astype(dtype, copy=False)

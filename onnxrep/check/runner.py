@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import Message
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper
 
+from onnxrep.check.copies import as_single, has_doubles, with_oldest_versions
 from onnxrep.errors import CannotCheck, first_line
 from onnxrep.graph import Snapshot
 from onnxrep.graph.runtime import open_session
-from onnxrep.graph.storage import byte_count, to_array
+from onnxrep.graph.storage import byte_count
 
 _IN_MEMORY_BYTES = 1 << 20
 _FLOAT_TYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
@@ -45,14 +47,16 @@ class Runner:
         del graph.value_info[:]  # it may be stale, and onnxruntime plans its buffers by it
         if fed:
             _feed_instead(graph, fed)
-        self.single = single
-        try:
-            self._open(_as_single(model) if single else model, session)
-        except CannotCheck:
-            if single or not any(tensor.data_type == TensorProto.DOUBLE for tensor in _tensors(model.skeleton)):
-                raise
-            self.single = True
-            self._open(_as_single(model), session)
+        errors = []
+        for copy, is_single in _ways_to_run(model, single):
+            try:
+                self._open(copy, session)
+                self.single = is_single
+                break
+            except CannotCheck as error:
+                errors.append(error)
+        else:
+            raise errors[-1]
         self._floats = {each.name: _FLOAT_TYPES.get(each.type) for each in self.session.get_inputs()}
 
     def _open(self, model: Snapshot, options: Mapping[str, Any]) -> None:
@@ -61,8 +65,8 @@ class Runner:
                 self.session = open_session(model.to_proto().SerializeToString(), **options)
                 return
             # onnxruntime maps external data, where it would copy the weights of a single file twice.
-            self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-            path = Path(self._folder.name, "model.onnx")
+            path = Path(tempfile.mkdtemp(prefix="onnxrep"), "model.onnx")
+            weakref.finalize(self, shutil.rmtree, path.parent, ignore_errors=True)
             with path.with_suffix(".data").open("wb") as stream:
                 places = model.write_data(stream)
             path.write_bytes(model.with_external_data("model.data", places).SerializeToString())
@@ -76,6 +80,16 @@ class Runner:
             return dict(zip(self.outputs, self.session.run(None, feed)))
         except Exception as error:
             raise CannotCheck(_cause(error)) from None
+
+
+def _ways_to_run(model: Snapshot, single: bool) -> Iterator[tuple[Snapshot, bool]]:
+    """The model, then copies of it, each with whether it is an fp32 copy."""
+    model = as_single(model) if single else model
+    yield model, single
+    if older := with_oldest_versions(model):
+        yield older, single
+    if not single and has_doubles(model):
+        yield as_single(older or model), True
 
 
 def _as_type(value: Any, kind: type | None) -> Any:
@@ -92,35 +106,3 @@ def _feed_instead(graph: onnx.GraphProto, fed: Mapping[str, np.ndarray]) -> None
         node.output[:] = [f"{name} (computed)" if name in fed else name for name in node.output]
     for name, value in fed.items():
         graph.input.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), None))
-
-
-def _messages(message: Message) -> Iterator[Message]:
-    yield message
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for inner in [value] if isinstance(value, Message) else value:
-                yield from _messages(inner)
-
-
-def _tensors(message: Message) -> Iterator[TensorProto]:
-    return (inner for inner in _messages(message) if isinstance(inner, TensorProto))
-
-
-def _as_single(model: Snapshot) -> Snapshot:
-    model = model.copy()
-    for message in list(_messages(model.skeleton)):
-        if isinstance(message, TensorProto) and message.data_type == TensorProto.DOUBLE:
-            if message.name in model.payloads:
-                model.payloads[message.name] = to_array(model.payloads[message.name]).astype(np.float32)
-                message.data_type = TensorProto.FLOAT
-            else:
-                message.CopyFrom(numpy_helper.from_array(to_array(message).astype(np.float32), message.name))
-        elif isinstance(message, onnx.TypeProto.Tensor) and message.elem_type == TensorProto.DOUBLE:
-            message.elem_type = TensorProto.FLOAT
-        elif (
-            isinstance(message, onnx.AttributeProto)
-            and message.name in ("to", "dtype")
-            and message.i == TensorProto.DOUBLE
-        ):
-            message.i = TensorProto.FLOAT
-    return model
