@@ -74,6 +74,7 @@ class Net:
     def model(self, *outputs, ir_version=None):
         opsets = [helper.make_opsetid("", self.opset)]
         ir_version = ir_version or max(helper.find_min_ir_version_for(opsets), 7)
+        opsets += [helper.make_opsetid(domain, 1) for domain in sorted({node.domain for node in self.nodes} - {""})]
         model = helper.make_model(self.graph(*outputs), opset_imports=opsets, ir_version=ir_version)
         for info, inferred in zip(model.graph.output, onnx.shape_inference.infer_shapes(model).graph.output):
             info.CopyFrom(inferred)

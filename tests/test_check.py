@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from graphs import Net, fused, ops
+from onnx import numpy_helper
+
+import onnxrep
+
+
+@onnxrep.rule("Conv")
+def spoil(node, new):
+    """A wrong rewrite that claims to be exact."""
+    return None if node.made_by == "spoil" else new.like(node, node.inputs[0], node.inputs[1].value * np.float64(1.01))
+
+
+def test_a_wrong_rewrite_is_named_and_nothing_is_written(tmp_path):
+    net = Net()
+    conv = net.conv(net.x)
+    with pytest.raises(onnxrep.Mismatch, match=f"{conv}.*made by spoil") as caught:
+        onnxrep.fuse_file(net.model(net.Relu(conv)), tmp_path / "out.onnx", passes=[spoil])
+    assert not caught.value.report.check.passed and not list(tmp_path.iterdir())
+
+
+def test_an_error_that_the_outputs_hide_is_found():
+    net = Net()
+    source = net.model(net.Max(net.conv(net.x), 1000.0))
+    with pytest.raises(onnxrep.Mismatch):
+        onnxrep.fuse(source, passes=[spoil])
+
+
+def test_an_error_at_odd_sizes_alone_is_found():
+    @onnxrep.rule("MaxPool")
+    def round_up(node, new):
+        return None if node.made_by else new.op("MaxPool", *node.inputs, **node.attrs, ceil_mode=1)
+
+    net = Net((1, 4, "h", "w"))
+    with pytest.raises(onnxrep.Mismatch, match="shape"):
+        onnxrep.fuse(net.model(net.MaxPool(net.x, kernel_shape=[2, 2], strides=[2, 2])), passes=[round_up])
+
+
+def test_nan_alone_never_passes():
+    net = Net()
+    source = net.model(net.repvgg(net.Log(net.Sub(net.x, 5.0))))
+    with pytest.raises(onnxrep.CannotCheck, match="NaN"):
+        onnxrep.fuse(source)
+    assert onnxrep.fuse(source, input_data={"x": net.rng.uniform(6, 9, (1, 4, 9, 10))}).report.check.passed
+
+
+def test_ties_in_top_k_do_not_fail_a_right_fusion():
+    net = Net()
+    first, second = net.normal(2, 4, 4, 1, 1)
+    twins = net.Add(net.Conv(net.x, first), net.Conv(net.x, second)), net.Conv(net.x, first + second)
+    chosen = net.TopK(net.Concat(*map(net.Flatten, twins), axis=1), np.array([200]), outputs=2)[1]
+    result, report = onnxrep.fuse(net.model(chosen))
+    assert ops(result)["Conv"] == 2 and report.check.passed and "held equal" in report.check.notes[0]
+
+
+def test_an_integer_input_and_tiny_scores():
+    net = Net()
+    row = net.Gather(net.normal(2, 4, 1, 1), net.input("index", (1,), np.int64))
+    assert onnxrep.fuse(net.model(net.Sigmoid(net.Sub(net.repvgg(net.Mul(net.x, row)), 15.0)))).report.check.passed
+
+
+def test_a_model_that_takes_one_size_only():
+    net = Net((1, 4, "h", "w"))
+    source = net.model(net.Reshape(net.repvgg(net.x), np.array([4 * 5 * 7])))
+    with pytest.raises(onnxrep.CannotCheck, match="--test-input-shape"):
+        onnxrep.fuse(source)
+    result, _ = fused(source, {"x": np.float32(net.normal(1, 4, 5, 7))}, test_input_shapes={"x": [1, 4, 5, 7]})
+    assert result.graph.input == source.graph.input
+
+
+def test_verify_judges_each_field_of_a_detector_on_its_own_scale():
+    net = Net((1, 100, 5))
+    first = net.model(net.Mul(net.x, np.array([640.0, 640, 640, 640, 0.001])))
+    second = type(first).FromString(first.SerializeToString())
+    assert onnxrep.verify(first, second).passed
+    second.graph.initializer[0].CopyFrom(numpy_helper.from_array(np.float32([640, 640, 640, 640, 0.0011]), "w0"))
+    assert not onnxrep.verify(first, second).passed

@@ -1,0 +1,112 @@
+import numpy as np
+import onnx
+import pytest
+from graphs import Net, assert_same, feed_for, fused, ops
+from onnx import helper, numpy_helper
+
+import onnxrep
+
+
+def test_constant_nodes_identities_and_dead_ends_go():
+    net = Net()
+    weight = net.Identity(net.Constant(value=numpy_helper.from_array(np.float32(net.normal(4, 4, 1, 1)))))
+    net.conv(net.x)
+    result, _ = fused(net.model(net.Identity(net.norm(net.Conv(net.Identity(net.x), net.Mul(weight, 2.0))))))
+    assert ops(result) == {"Conv": 1} and len(result.graph.initializer) == 2
+
+
+@pytest.mark.parametrize("ir_version", [3, 7])
+def test_weights_listed_as_inputs_are_frozen(ir_version):
+    net = Net(opset=9)
+    source = net.model(net.repvgg(net.x), ir_version=7)
+    source.graph.input.extend(helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in net.weights)
+    source.ir_version = ir_version
+    result, report = fused(source)
+    assert ops(result) == {"Conv": 1} and any("Froze 14 weights" in note for note in report.notes)
+    assert len(result.graph.input) == (3 if ir_version == 3 else 1)
+
+
+@pytest.mark.parametrize(("batch", "left"), [(2, {"Reshape"}), ("n", {"Shape", "Slice", "Concat", "Reshape"})])
+def test_only_static_shape_arithmetic_is_folded(batch, left):
+    net = Net((batch, 4, 3, 3))
+    first = net.Slice(net.Shape(net.x), np.array([0]), np.array([1]))
+    result, _ = fused(net.model(net.Reshape(net.x, net.Concat(first, np.array([-1]), axis=0))))
+    assert set(ops(result)) == left
+
+
+def test_a_stale_inner_shape_is_not_baked_in():
+    net = Net((2, 4, 3, 3))
+    y = net.Relu(net.x)
+    source = onnx.shape_inference.infer_shapes(net.model(net.Reshape(net.x, net.Shape(y))))
+    source.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
+    result, _ = onnxrep.fuse(source)
+    assert ops(result)["Shape"] == 1
+
+
+def test_folding_never_inflates_the_file():
+    net = Net((1, 4, 300, 300))
+    source = net.model(net.Max(net.x, net.Expand(net.normal(300), np.array([1, 4, 300, 300]))))
+    result, _ = fused(source)
+    assert result.ByteSize() <= source.ByteSize()
+
+
+def test_quantize_and_dequantize_stay():
+    net = Net()
+    weight = net.DequantizeLinear(net.QuantizeLinear(net.normal(4, 4, 1, 1), 0.1), 0.1)
+    source = net.model(net.norm(net.Conv(net.x, weight)))
+    assert ops(fused(source)[0]) == ops(source)
+
+
+def test_training_mode_becomes_inference():
+    def model(training):
+        net = Net(opset=15)
+        norm = net.norm(net.conv(net.x), **{"outputs": 3, "training_mode": 1} if training else {})
+        return net.model(net.Dropout(norm[0], 0.5, np.array(True)) if training else norm)
+
+    result, report = onnxrep.fuse(model(training=True))
+    assert ops(result) == {"Conv": 1} and any("training mode" in note for note in report.notes)
+    assert_same(model(training=False), result)
+
+
+def test_batch_statistics_that_are_read_are_refused():
+    net = Net(opset=15)
+    y, mean, _ = net.norm(net.x, outputs=3, training_mode=1)
+    with pytest.raises(onnxrep.OnnxrepError, match="read elsewhere"):
+        onnxrep.fuse(net.model(y, mean))
+
+
+def test_statistics_that_were_never_updated_are_warned_of():
+    net = Net()
+    norm = net.BatchNormalization(net.conv(net.x), np.ones(4), np.zeros(4), np.zeros(4), np.ones(4))
+    assert "Re-estimate" in fused(net.model(norm))[1].warnings[0]
+
+
+def test_interface_and_metadata_are_kept():
+    net = Net(("batch", 4, "height", "width"))
+    source = net.model(net.repvgg(net.x))
+    source.doc_string, source.domain, source.model_version, source.graph.doc_string = "doc", "org.example", 3, "inner"
+    helper.set_model_props(source, {"names": "{0: 'cat'}"})
+    result, report = fused(source)
+    assert len(report.check.input_shapes) == 2
+    for model in (source, result):
+        del model.graph.node[:], model.graph.initializer[:]
+    assert result == source
+
+
+def test_an_unknown_operator_passes_through():
+    net = Net()
+    source = net.model(net.repvgg(net.Mystery(net.repvgg(net.x), domain="org.example", knob=3), stride=2))
+    with pytest.raises(onnxrep.CannotCheck, match="Mystery.*--no-verify"):
+        onnxrep.fuse(source)
+    result, _ = onnxrep.fuse(source, verify=False)
+    assert ops(result) == {"Conv": 2, "Mystery": 1}
+    assert result.graph.node[1] in source.graph.node
+
+
+def test_outputs_and_input_shape():
+    net = Net(("n", 4, "h", "w"))
+    inner = net.Relu(net.repvgg(net.x))
+    result, _ = onnxrep.fuse(net.model(net.conv(inner)), outputs=[inner], input_shapes={"x": [1, 4, 6, 5]})
+    assert ops(result) == {"Conv": 1, "Relu": 1}
+    assert [dim.dim_value for dim in result.graph.output[0].type.tensor_type.shape.dim] == [1, 4, 6, 5]
+    assert_same(net.model(inner), result, feed_for(result))

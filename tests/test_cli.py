@@ -1,0 +1,105 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from graphs import Net, assert_same, ops
+
+import onnxrep
+
+
+@pytest.fixture
+def source():
+    net = Net(("n", 4, 9, 10))
+    return net.model(net.Relu(net.repvgg(net.x)))
+
+
+def test_fuse_prints_the_table_and_the_check(cli, source):
+    status, out, err = cli("fuse", source, "out.onnx")
+    assert (status, err) == (0, "")
+    assert all(word in out for word in ("Operators", "Parameters", "Multiply-accumulates", "File size", "Check passed"))
+    assert ops(onnx.load("out.onnx")) == {"Conv": 1, "Relu": 1}
+    assert_same(source, onnx.load("out.onnx"))
+
+
+def test_a_refusal_is_printed_with_names_as_plain_text(cli):
+    net = Net()
+    total = net.Add(net.conv(net.x), net.conv(net.x, dilations=[4, 4]), name="[bold]sum\x1b[2J")
+    out = cli("fuse", net.model(total), "--dry-run").out
+    assert "cost more" in out and "[bold]sum\\x1b[2J" in out
+
+
+def test_json_quiet_verbose_and_dry_run(cli, source):
+    report = json.loads(cli("fuse", source, "out.onnx", "--dry-run", "--json").out)
+    assert report["after"]["operators"] == {"Conv": 1, "Relu": 1} and report["check"]["passed"]
+    assert not Path("out.onnx").exists()
+    assert "merge-branches at" in cli("fuse", source, "out.onnx", "-v").out
+    assert cli("fuse", source, "out.onnx", "-q") == (0, "", "")
+    assert json.loads(cli("fuse", source, "out.onnx", "--json").out)["after"]["file_bytes"] == len(
+        Path("out.onnx").read_bytes()
+    )
+
+
+@pytest.mark.parametrize("flags", [("--only", "fold-norms"), ("--skip", "merge-branches,compose_chains")])
+def test_only_and_skip(cli, source, flags):
+    assert cli("fuse", source, "out.onnx", *flags).status == 0
+    assert ops(onnx.load("out.onnx"))["Conv"] == 2
+
+
+def test_the_inputs_of_the_check_can_be_given(cli, source):
+    np.savez("data.npz", x=np.ones((5, 4, 9, 10)))
+    assert "at 5x4x9x10" in cli("fuse", source, "out.onnx", "--input-data", "data.npz").out
+    assert "at 3x4x9x10" in cli("fuse", source, "out.onnx", "--test-input-shape", "x:3,4,9,10").out
+
+
+def test_a_mismatch_exits_with_1_and_keeps_the_old_output(cli, source):
+    Path("out.onnx").write_text("old")
+    status, _, err = cli("fuse", source, "out.onnx", "--tolerance", "1e-12")
+    assert status == 1 and "merge-branches" in err and Path("out.onnx").read_text() == "old"
+
+
+def test_the_output_may_be_the_input(cli, source):
+    onnx.save(source, "m.onnx")
+    assert cli("fuse", "m.onnx", "m.onnx").status == 0
+    assert_same(source, onnx.load("m.onnx"))
+
+
+def test_verify(cli, source):
+    other = Net(("n", 4, 9, 10), seed=5)
+    assert cli("verify", source, onnxrep.fuse(source).model).status == 0
+    assert cli("verify", source, other.model(other.Relu(other.repvgg(other.x)))).status == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--only", "nonsense"], "no pass 'nonsense'"),
+        (["--test-input-shape", "y:1,4,9,10"], "inputs are 'x'"),
+        (["--input-shape", "1,5,9,10"], "does not fit"),
+        (["--input-data", "none.npz"], "cannot read"),
+        (["--outputs", "relu"], "did you mean"),
+        (["--std", "0"], "zero"),
+        (["--tolerance", "nan"], "zero or more"),
+    ],
+)
+def test_bad_flags(cli, source, flags, cause):
+    status, _, err = cli("fuse", source, "out.onnx", *flags)
+    assert status == 2 and cause in err and err.count("\n") == 1
+
+
+def test_passes(cli):
+    assert "merge-branches" in cli("passes").out
+
+
+def test_help_and_version_import_nothing_heavy():
+    def imported(*flags):
+        command = [sys.executable, "-X", "importtime", "-m", "onnxrep", *flags]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        return done.stdout, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+    text, modules = imported("--help")
+    assert "fuse" in text and "click" in modules and not modules & {"numpy", "onnx", "rich"}
+    assert imported("--version")[0] == f"onnxrep {onnxrep.__version__}\n"

@@ -1,0 +1,141 @@
+"""Damaged input, external data, and writes that are cut short."""
+
+import errno
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from graphs import Net, assert_same, ops
+
+import onnxrep
+from onnxrep.graph import Snapshot, load, snapshot
+from onnxrep.graph.write import write_model
+
+
+def block(channels=4):
+    net = Net((1, channels, 5, 5))
+    return net.model(net.Relu(net.repvgg(net.x, channels, channels)))
+
+
+def assert_refused(ran, cause):
+    assert ran.status == 2 and cause in ran.err and ran.err.count("\n") == 1
+    assert not Path("out.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "No such file"),
+        (b"", "is empty"),
+        (block().SerializeToString()[:700], "truncated"),
+        (b"just some text", "not an ONNX model"),
+        (b"PK\x03\x04" + bytes(40), "PyTorch checkpoint"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+    ],
+)
+def test_not_a_model(cli, content, cause):
+    if content is not None:
+        Path("in.onnx").write_bytes(content)
+    assert_refused(cli("fuse", "in.onnx", "out.onnx"), cause)
+
+
+def test_an_unwritable_output(cli):
+    assert_refused(cli("fuse", block(), "missing/out.onnx"), "no folder")
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda graph: graph.node[0].input.__setitem__(0, graph.output[0].name), "cycle"),
+        (lambda graph: graph.node[0].input.__setitem__(0, "ghost"), "nothing produces it"),
+        (lambda graph: graph.initializer.append(graph.initializer[0]), "defined twice"),
+        (lambda graph: graph.initializer[0].dims.__setitem__(0, 2**40), "declares the shape"),
+    ],
+)
+def test_a_damaged_graph(cli, damage, cause):
+    model = block()
+    damage(model.graph)
+    assert_refused(cli("fuse", model, "out.onnx"), cause)
+
+
+def test_a_constant_of_terabytes_is_never_computed(cli):
+    net = Net()
+    huge = net.ReduceSum(net.ConstantOfShape(np.array([2**20, 2**20])))
+    assert_refused(cli("fuse", net.model(net.Max(net.x, huge)), "out.onnx"), "would take 4,096.0 GB")
+    assert cli("fuse", "model1.onnx", "out.onnx", "--no-verify").status == 0
+
+
+def test_flipped_bits_give_a_result_or_one_line(cli):
+    whole, rng, statuses = block().SerializeToString(), np.random.default_rng(0), set()
+    for _ in range(300):
+        damaged = bytearray(whole)
+        damaged[rng.integers(len(whole))] ^= 1 << rng.integers(8)
+        Path("in.onnx").write_bytes(damaged)
+        status, _, err = cli("fuse", "in.onnx", "out.onnx", "-q")
+        assert status == 0 or err.count("error: ") == 1
+        statuses.add(status)
+    assert {0, 2} <= statuses <= {0, 1, 2}
+
+
+def save_with_data(model, path, location):
+    onnx.save(
+        onnx.ModelProto.FromString(model.SerializeToString()), path, save_as_external_data=True, location=location
+    )
+
+
+def test_external_data_is_read_and_left_alone(cli):
+    save_with_data(block(32), "in.onnx", "weights.bin")
+    weights = Path("weights.bin").read_bytes()
+    assert cli("fuse", "in.onnx", "weights.bin").status == 2
+    assert cli("fuse", "in.onnx", "out.onnx").status == 0
+    assert Path("weights.bin").read_bytes() == weights
+    assert_same(block(32), onnx.load("out.onnx"))
+
+
+@pytest.mark.parametrize(("location", "cause"), [("gone.bin", "missing"), ("../weights.bin", "outside")])
+def test_external_data_that_is_not_beside_the_model(cli, location, cause):
+    save_with_data(block(32), "in.onnx", "weights.bin")
+    model = onnx.load("in.onnx", load_external_data=False)
+    model.graph.initializer[0].external_data[0].value = location
+    Path("inner").mkdir()
+    Path("inner/in.onnx").write_bytes(model.SerializeToString())
+    assert_refused(cli("fuse", "inner/in.onnx", "out.onnx"), cause)
+
+
+def test_a_result_past_the_limit_never_overwrites_data_that_the_input_needs(tmp_path):
+    save_with_data(block(32), tmp_path / "in.onnx", "out.onnx.data")
+    model = load(tmp_path / "in.onnx")
+    write_model(snapshot(load(onnxrep.fuse(tmp_path / "in.onnx").model)), tmp_path / "out.onnx", model.data_files, 100)
+    assert (tmp_path / "out.onnx.1.data").exists()
+    for name in ("in.onnx", "out.onnx"):
+        assert_same(block(32), onnx.load(tmp_path / name))
+
+
+def test_a_large_file_streams_to_the_same_bytes(tmp_path):
+    source = block(400)
+    onnx.save(source, tmp_path / "in.onnx")
+    onnxrep.fuse_file(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    assert onnx.load(tmp_path / "out.onnx") == onnxrep.fuse(source, verify=False).model
+
+
+@pytest.mark.parametrize(("error", "status"), [(OSError(errno.ENOSPC, "No space left"), 2), (KeyboardInterrupt, 130)])
+def test_a_write_that_is_cut_short_leaves_the_old_output(cli, monkeypatch, error, status):
+    def fail(self, stream):
+        stream.write(b"half")
+        raise error
+
+    Path("out.onnx").write_text("old")
+    monkeypatch.setattr(Snapshot, "write", fail)
+    assert cli("fuse", block(), "out.onnx", "--no-verify").status == status
+    assert Path("out.onnx").read_text() == "old"
+    assert {path.name for path in Path().iterdir()} == {"model1.onnx", "out.onnx"}
+
+
+@pytest.mark.parametrize("shape", ["deep", "wide"])
+def test_thousands_of_nodes_need_no_recursion(shape):
+    net = Net((1, 2, 3, 3))
+    y = net.conv(net.x, 2, 2)
+    for _ in range(2000):
+        y = net.Add(y, 0.001 if shape == "deep" else net.Mul(net.x, 0.001))
+    assert ops(onnxrep.fuse(net.model(y)).model) == {"Conv": 1}
