@@ -132,9 +132,11 @@ def counts_padding(node: Node, _: bool) -> str | None:
     return "it leaves its padding out of the average, and the target counts it" if excludes else None
 
 
-@constraint(bool, ["Gemm"])
+@constraint(bool, ["Gemm", "LRN"])
 def plain(node: Node, _: bool) -> str | None:
     attrs, bias = node.attrs, node.input(2)
+    if node.op == "LRN":
+        return None if attrs["size"] % 2 and attrs.get("bias", 1) == 1 else "it needs an odd size and a bias of 1"
     is_plain = attrs.get("transB") and not attrs.get("transA") and attrs.get("alpha", 1) == attrs.get("beta", 1) == 1
     has_row = bias is None or bias.shape == (node.inputs[1].shape or ())[:1]
     return None if is_plain and has_row else "it is not a plain fully connected layer"

@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+from onnxrep.graph import Draft, Node, Tensor
+from onnxrep.targets import Target
+from onnxrep.targets.build import reshaped
+from onnxrep.targets.rule import lowering
+from onnxrep.targets.sizes import RESHAPE_OPS, chain_into, is_stand_in, shapes_around
+from onnxrep.targets.target import OPERATOR
+
+
+@lowering(RESHAPE_OPS, mends=(OPERATOR, "output_ranks", "constant_parameters"), looks_back=True)
+def lower_reshapes(node: Node, new: Draft, target: Target) -> Tensor | None:
+    """Turn a run of Reshape, Flatten, Squeeze and Unsqueeze into one Flatten or one Reshape with a constant shape.
+
+        before:  x -> Reshape to [Shape(x)[0], -1] -> y
+        after:   x -> Flatten -> y
+
+    The batch must stay the first axis, and may be dynamic.
+    """
+    chain = chain_into(node, RESHAPE_OPS)
+    if not any(map(target.objections, chain)):
+        return None
+    x, (before, after) = chain[0].inputs[0], shapes_around(chain)
+    if before == after:
+        return x
+    if before[:1] != after[:1] or len(after) < 2:
+        return None
+    return reshaped(new, x, [None if is_stand_in(size) and not x.size else size for size in after[1:]], target)

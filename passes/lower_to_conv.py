@@ -1,0 +1,42 @@
+from __future__ import annotations
+
+from onnxrep.errors import Refusal
+from onnxrep.graph import Draft, Node, Tensor
+from onnxrep.regions import Path, in_series, steps_into
+from onnxrep.targets import Target
+from onnxrep.targets.build import layer_of
+from onnxrep.targets.rule import lowering
+from onnxrep.targets.target import OPERATOR
+
+_OPS = frozenset({"Slice", "Gather", "Pad", "SpaceToDepth", "AveragePool", "Concat"})
+
+
+@lowering(_OPS, mends=(OPERATOR, "symmetric_pads", "rounds_up", "max_dilation"), looks_back=True)
+def lower_to_conv(node: Node, new: Draft, target: Target) -> Tensor | None:
+    """Turn operators that pick, pad or average pixels into a convolution.
+
+        before:  x -> four strided Slices -> Concat -> y
+        after:   x -> Conv 2x2, stride 2 -> y
+
+        before:  x -> AveragePool that rounds its size down -> y
+        after:   x -> Conv of each channel -> y
+
+    Also a Slice, a Gather of channels, a Pad with zeros and SpaceToDepth. Several in a row become one Conv.
+    """
+    if node.op != "Concat" and not target.objections(node):
+        return None
+    steps: list[Path] = []
+    path = None
+    try:
+        for step in steps_into(node.output, 1):
+            if not all(each.op in _OPS for each in step.nodes) or not any(map(target.objections, step.nodes)):
+                break
+            steps.insert(0, step)
+            longer = in_series(steps)
+            if path and longer.affine.fill is not None:
+                break
+            path = longer
+    except Refusal:
+        if path is None:
+            raise
+    return path and layer_of(new, path.source, path.affine)
