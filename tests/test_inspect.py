@@ -134,7 +134,7 @@ def test_what_cannot_be_counted_makes_the_totals_lower_bounds(cli):
     assert result.costs.parameters == sum(layer.parameters for layer in result.layers) == 3 * 148
     ran = cli("inspect", model)
     assert "at least 12.96 k" in ran.out
-    assert "leave out the multiply-accumulates of 2 of the layers" in ran.err and "leave out the memory" in ran.err
+    assert "of 3 of the layers is unknown. The first is '/if1' (If)" in ran.err
 
 
 def test_dynamic_inputs_take_the_given_size_or_a_fixed_neighbours():
@@ -205,3 +205,19 @@ def test_the_library_takes_models_one_by_one_or_as_a_list():
     with pytest.raises(OnnxrepError, match="no model"):
         onnxrep.inspect()
     assert onnxrep.inspect([repvgg(), assorted()]) == onnxrep.inspect(repvgg(), assorted())
+
+
+def test_a_target_is_held_against_the_graph_as_it_is(cli):
+    net = Net()
+    larger = net.Resize(net.conv(net.x), "", np.array([1.0, 1, 2, 2]), mode="nearest")
+    model = net.model(net.Relu(larger))
+    assert [(each.node, each.op) for each in inspected(model, target="nnie").illegal] == [("/resize1", "Resize")]
+    assert (inspected(model).illegal, inspected(repvgg(), target="nnie").illegal) == (None, [])
+    ran = cli("inspect", model, "--target", "nnie")
+    assert ran.status == 0 and "cannot run 1 of the nodes" in ran.out and "/resize1" in ran.out
+
+
+def test_cutting_the_head_leaves_out_the_decoder_and_the_auxiliary_heads():
+    whole, cut = inspected(DETECTOR).costs, inspected(DETECTOR, cut_head=True).costs
+    assert cut.operators["Conv"] == whole.operators["Conv"] - 4 * 2
+    assert "Pow" in whole.operators and "Pow" not in cut.operators and cut.parameters < whole.parameters

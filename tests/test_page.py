@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 import onnxrep
 from onnxrep.evaluation import ClassResult, Evaluation
 from onnxrep.page import write_eval_page, write_fuse_page
-from onnxrep.report import Difference, Illegal
+from onnxrep.report import Difference, Drift, Illegal
 
 SAMPLE = Path(__file__).parents[1] / "samples/yolov5_repvgg"
 MARKUP = "</title></svg><b class='x'>&amp; \"名\"</b>"
@@ -106,11 +106,12 @@ def test_a_rejected_result_is_shown_as_such(show, tmp_path):
     report = onnxrep.fuse(two_kinds()).report
     report.check.mismatch = Difference("add6", "merge-branches", "is off by 2")
     report.illegal = [Illegal("/resize", "Resize", "the chip has none")]
+    report.drift = Drift(0.5, 0.1, 2, 3, "a plain swap", "noise")
     write_fuse_page(report, "m.onnx", tmp_path / "page.html")
     page = show()
-    failed, illegal = page.locator(".verdict.bad").all_inner_texts()
-    assert "'add6'" in failed and "cannot run 1 of the nodes" in illegal
-    assert page.get_by_text("Resize: the chip has none").is_visible() and not page.locator(".good").count()
+    failed, drifted, illegal = page.locator(".verdict.bad").all_inner_texts()
+    assert "'add6'" in failed and "2 of 3" in drifted and "cannot run 1 of the nodes" in illegal
+    assert page.get_by_text("1 × the chip has none").is_visible() and not page.locator(".good").count()
 
 
 def test_the_inspect_page_has_the_terminals_figures_and_fits_a_phone(cli, show):

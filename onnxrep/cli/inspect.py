@@ -90,7 +90,7 @@ def _show_legality(result: Inspection, prefix: str, in_full: bool) -> None:
         say()
         say(prefix + legality(result.illegal))
         for obstacle, nodes in by_obstacle(result.illegal).items():
-            _show_names(f"{len(nodes):,} of {obstacle}", nodes, in_full)
+            _show_names(f"{len(nodes):,}, because {obstacle}", nodes, in_full)
 
 
 def _show_int8(result: Inspection, prefix: str, in_full: bool) -> None:

@@ -122,15 +122,11 @@ def _counted(name: str, model: Model, shapes: Mapping[str, Sequence[int]]) -> In
         f"The input {key!r} is dynamic and was counted at {shape_in_words(shape)}; --input-shape sets another size."
         for key, shape in shapes.items()
     ]
-    for what, unknown in (
-        ("multiply-accumulates", [layer for layer in layers if layer.macs is None]),
-        ("memory", [layer for layer in layers if not layer.is_sized]),
-    ):
-        if unknown:
-            result.warnings.append(
-                f"The totals leave out the {what} of {len(unknown):,} of the layers, which cannot be told at this "
-                f"input size. The first is {unknown[0].name!r} ({unknown[0].op})."
-            )
+    if unknown := [layer for layer in layers if layer.macs is None or not layer.is_sized]:
+        result.warnings.append(
+            f"Some totals are lower bounds, since the arithmetic or the size of {len(unknown):,} of the layers is "
+            f"unknown. The first is {unknown[0].name!r} ({unknown[0].op})."
+        )
     return result
 
 

@@ -81,13 +81,13 @@ def int8_rows(result: Int8Simulation) -> Iterator[Row]:
 
 
 def by_obstacle(entries: Sequence[Illegal]) -> dict[str, list[str]]:
-    """The nodes that a target cannot run, by their operator and the reason."""
+    """The nodes that a target cannot run, by the reason."""
     nodes = defaultdict(list)
     for entry in entries:
-        nodes[f"{entry.op}: {entry.reason}" + (f"; {entry.hint}" if entry.hint else "")].append(entry.node)
+        nodes[entry.reason + (f"; {entry.hint}" if entry.hint else "")].append(f"{entry.node} ({entry.op})")
     return nodes
 
 
 def legality(entries: Sequence[Illegal]) -> str:
-    count = len({entry.node for entry in entries})
+    count = len(entries)
     return f"The target cannot run {count:,} of the nodes as they are." if count else "The target can run every node."

@@ -21,7 +21,7 @@ def write_fuse_page(report: Report, name: str, path: Path) -> None:
         "fuse",
         name,
         tag(f"p.verdict.{tone}", verdict),
-        *drift_parts(report.drift),
+        *_drift_parts(report.drift),
         *legality_parts(report.illegal),
         *remarks(report.warnings, [*report.notes, *check_notes]),
         *section("Totals", table(("", "before", "after"), totals_rows(report))),
@@ -30,14 +30,13 @@ def write_fuse_page(report: Report, name: str, path: Path) -> None:
     )
 
 
-def drift_parts(drift: Drift | None) -> list[Element]:
+def _drift_parts(drift: Drift | None) -> list[Element]:
     if drift is None:
         return []
-    text = (
-        f"Not exact: swapping {drift.swapped} of {drift.activations} activations moved the outputs by "
-        f"{drift.drift:.1%} of their spread, against a limit of {drift.limit:.1%}."
-    )
-    return [tag("p.verdict." + ("warning" if drift.drift <= drift.limit else "bad"), text)]
+    text = f"Not exact: {drift.swapped:,} of {drift.activations:,} activations were swapped for Relu."
+    if drift.drift > drift.limit:
+        return [tag("p.verdict.bad", f"{text} The outputs moved further than is allowed.")]
+    return [tag("p.verdict.warning", text)]
 
 
 def legality_parts(illegal: Sequence[Illegal] | None) -> list[Element]:
