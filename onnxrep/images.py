@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -21,30 +22,51 @@ if TYPE_CHECKING:
 Fit = Literal["letterbox", "crop"]
 SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"})
 LETTERBOX_GREY = 114
+DETECTOR_SIDE, CLASSIFIER_SIDE = 640, 224  # for inputs of a dynamic size
 UNIT_RANGE = Preprocessing(std=(255.0,))
 
 
+def find_images(folder: Path) -> list[Path]:
+    """The images in a folder and below it, without hidden files. Links are followed, as data sets are often linked."""
+    found, visited = [], set()
+    for root, folders, files in os.walk(folder, followlinks=True):
+        visited.add(os.path.realpath(root))
+        unseen = (name for name in folders if os.path.realpath(os.path.join(root, name)) not in visited)
+        folders[:] = sorted(name for name in unseen if name[0] != ".")
+        found += [Path(root, name) for name in files if name[0] != "." and Path(name).suffix.lower() in SUFFIXES]
+    return sorted(found)
+
+
 def list_images(folder: Path) -> list[Path]:
-    """The images in a folder and below it, without hidden files."""
+    """As `find_images`, for a folder that must hold some."""
     if not folder.is_dir():
         raise OnnxrepError(f"there is no folder {folder}")
-    files = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
-    found = sorted(path for path in files if not any(part[0] == "." for part in path.relative_to(folder).parts))
-    if not found:
+    if not (found := find_images(folder)):
         raise OnnxrepError(f"there are no images in {folder}")
     return found
 
 
-def read_image(path: Path, mode: str = "RGB") -> Image:
-    """Upright, as a viewer shows it."""
+def read_image(path: Path, mode: str = "RGB", size: tuple[int, int] | None = None) -> Image:
+    """Upright, as a viewer shows it; or as it is stored, if only that has the `size` which its labels state."""
     with needs_extra("eval"):
         from PIL import Image, ImageOps
     try:
         with Image.open(path) as stored:
             image = ImageOps.exif_transpose(stored)
-            return (image.point(lambda level: level / 257) if image.mode == "I;16" else image).convert(mode)
+            image = stored if image.size != size == stored.size else image
+            if size not in (None, image.size):
+                raise OnnxrepError(f"{path} is {image.width}x{image.height}, but its labels are for {size}")
+            is_deep = image.mode in ("I", "I;16", "I;16B", "I;16L")
+            return (Image.fromarray(np.asarray(image, np.float32) / 257) if is_deep else image).convert(mode)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise OnnxrepError(f"cannot read the image {path}: {first_line(error)}") from None
+
+
+def _for_levels(steps: Preprocessing) -> Preprocessing:
+    """A mean and a spread such as 0.485 and 0.229 are meant for pixels of 0 to 1."""
+    if max(map(abs, steps.mean)) > 1 or max(map(abs, steps.std)) >= 1:
+        return steps
+    return replace(steps, mean=tuple(255 * n for n in steps.mean), std=tuple(255 * n for n in steps.std))
 
 
 class Placement(NamedTuple):
@@ -70,38 +92,65 @@ class ImageInput:
     steps: Preprocessing
 
     @staticmethod
-    def of(model: Model, stated: Preprocessing | None = None, side: int = 640) -> ImageInput:
+    def of(
+        model: Model, stated: Preprocessing | None = None, side: int | tuple[int, int] = DETECTOR_SIDE
+    ) -> ImageInput:
         """`side` is for dynamic sizes. With no preprocessing stated or recorded, pixels are divided by 255."""
         tensor, axis = image_input(model)
         batch, *rest = tensor.shape or ()
         channels = rest.pop(axis - 1) or 0
         if channels not in (1, 3):
             raise OnnxrepError(f"the input {tensor.name!r} has {channels} channels, so it does not take images")
-        steps = stated or UNIT_RANGE
+        steps = _for_levels(stated or UNIT_RANGE)
         if recorded := Preprocessing.recorded(model):
             recorded.require_same(stated)
-            steps = Preprocessing(swap_rb=recorded.swap_rb)  # the swap is there for a camera's BGR
+            takes_levels = max(map(abs, (*recorded.mean, *recorded.std))) > 1
+            # The swap is there for a camera's BGR.
+            steps = replace(Preprocessing() if takes_levels else UNIT_RANGE, swap_rb=recorded.swap_rb)
         steps.require_channels(channels, tensor.name)
-        height, width = (size or side for size in rest)
+        height, width = (size or other for size, other in zip(rest, (side, side) if isinstance(side, int) else side))
         return ImageInput(tensor.name, batch, channels, height, width, axis == 3, NUMPY_TYPES[tensor.dtype], steps)
+
+    def __str__(self) -> str:
+        mean, std = (",".join(f"{n:.5g}" for n in numbers) for numbers in (self.steps.mean, self.steps.std))
+        colours = "grey" if self.channels == 1 else "BGR" if self.steps.swap_rb else "RGB"
+        return f"{self.width}x{self.height}, as " + (f"({colours} - {mean})" if mean != "0" else colours) + f" / {std}"
+
+    def shape(self, batch: int) -> list[int]:
+        sides = [self.height, self.width]
+        return [batch, *sides, self.channels] if self.channels_last else [batch, self.channels, *sides]
 
     def read(self, path: Path, fit: Fit) -> tuple[np.ndarray, Placement]:
         return self.prepare(read_image(path), fit)
 
-    def prepare(self, image: Image, fit: Fit) -> tuple[np.ndarray, Placement]:
-        """One sample, without the batch axis. A letterbox shows the whole image, and a crop fills the input."""
+    def prepare(self, image: Image, fit: Fit, crop: float = 1.0) -> tuple[np.ndarray, Placement]:
+        """One sample, without the batch axis.
+
+        A letterbox shows the whole image. A crop fills the input from the middle, with the share `crop` of the most
+        that could be shown.
+        """
         from PIL import Image
 
-        scale = (min if fit == "letterbox" else max)(self.width / image.width, self.height / image.height)
+        scales = (self.width / image.width, self.height / image.height)
+        scale = min(scales) if fit == "letterbox" else max(scales) / crop
         width, height = (max(round(size * scale), 1) for size in image.size)
-        left, top = (self.width - width) // 2, (self.height - height) // 2
-        canvas = Image.new("RGB", (self.width, self.height), (LETTERBOX_GREY,) * 3)
-        canvas.paste(image.resize((width, height), Image.Resampling.BILINEAR), (left, top))
-        pixels = np.atleast_3d(np.asarray(canvas if self.channels == 3 else canvas.convert("L"), np.float32))
-        mean, std = (np.array(numbers, np.float32) for numbers in (self.steps.mean, self.steps.std))
-        values = (pixels[..., :: -1 if self.steps.swap_rb else 1] - mean) / std
-        sample = np.ascontiguousarray(values if self.channels_last else values.transpose(2, 0, 1), self.dtype)
-        return sample, Placement(width / image.width, height / image.height, left, top)
+        placement = Placement(
+            width / image.width, height / image.height, (self.width - width) // 2, (self.height - height) // 2
+        )
+        if fit == "letterbox":
+            canvas = Image.new("RGB", (self.width, self.height), (LETTERBOX_GREY,) * 3)
+            canvas.paste(image.resize((width, height), Image.Resampling.BILINEAR), placement[2:])
+        else:
+            x, y = -placement.left, -placement.top
+            shown = (
+                np.array([x, y, x + self.width, y + self.height]) * (image.size * 2) / (width, height, width, height)
+            )
+            canvas = image.resize((self.width, self.height), Image.Resampling.BILINEAR, tuple(shown)).convert("RGB")
+        planes = np.atleast_3d(np.asarray(canvas if self.channels == 3 else canvas.convert("L"))).transpose(2, 0, 1)
+        values = planes[:: -1 if self.steps.swap_rb else 1].astype(np.float32, order="C")
+        values -= np.array(self.steps.mean, np.float32)[:, None, None]
+        values /= np.array(self.steps.std, np.float32)[:, None, None]
+        return np.ascontiguousarray(values.transpose(1, 2, 0) if self.channels_last else values, self.dtype), placement
 
 
 class ImageSamples(Sequence[np.ndarray]):

@@ -84,7 +84,7 @@ def _decoded(tail: Tail, matches: list[tuple[Head, Table | None]]) -> Found:
     kinds = {(each.form, each.bins, each.classes, len(each.levels[0].anchors)) for each, _ in matches}
     if len(kinds) > 1 or len({level.stride for level in levels}) < len(levels):
         listed = ", ".join(repr(tensor.name) for tensor in outputs)
-        raise OnnxrepError(f"the model decodes more than one head; keep one with --outputs, of {listed}")
+        raise OnnxrepError(f"the model decodes more than one head; keep one with fuse --outputs, of {listed}")
     head = replace(head, levels=tuple(levels))
     own = [tensor for tensor in tail.maps if tensor.name in head.outputs]
     shapes = {tensor.shape for tensor in own}

@@ -1,0 +1,58 @@
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from onnxrep.cli.flags import F, html_flag, json_flag, names, numbers, shape_flag, together
+
+
+def detector_flags(score: float, iou: float) -> Callable[[F], F]:
+    """Those that `detect` has too."""
+    return together(
+        click.option("--classes", multiple=True, callback=names, metavar="A,B", help="Only these, by name or number."),
+        click.option("--names", metavar="A,B|FILE", help="The model's classes in order, if its metadata lacks them."),
+        click.option("--score", default=score, show_default=True, help="The least score of a detection."),
+        click.option("--iou", default=iou, show_default=True, help="The overlap above which NMS drops a box."),
+        click.option("--max-detections", default=300, show_default=True, help="For each image."),
+        click.option("--anchors", metavar="[exp:]W,H,...", help="In pixels, finest level first, for a bare head."),
+        shape_flag("--input-shape", "The size at which to run a dynamic model."),
+        click.option("--mean", callback=numbers, metavar="R,G,B", help="The network takes (pixel - mean) / std."),
+        click.option("--std", callback=numbers, metavar="R,G,B", help="With neither, pixels are divided by 255."),
+        click.option("--swap-rb", is_flag=True, help="The network was trained on BGR."),
+    )
+
+
+@click.command("eval")
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+@click.option("--data", required=True, metavar="PATH", help="COCO JSON, YOLO labels, or a folder for each class.")
+@click.option("--images", metavar="DIR", help="The images of a COCO file, if they are not near it.")
+@detector_flags(score=0.001, iou=0.6)
+@click.option("--crop", default=1.0, show_default=True, help="The share of the image that a classifier sees.")
+@html_flag
+@json_flag
+def command(models: tuple[str, ...], data: str, html: str | None, as_json: bool, **options: Any) -> None:
+    """Measure the accuracy of detectors or classifiers, side by side."""
+    from onnxrep.cli.show import say, show_json, show_table
+    from onnxrep.evaluation import evaluate
+    from onnxrep.evaluation.results import class_table, remarks, summary_table
+
+    if html:
+        from onnxrep.page import require_page_path, write_eval_page
+
+        require_page_path(Path(html), models, [data])
+    results = evaluate(models, data, **options)
+    if as_json:
+        show_json(results)
+    else:
+        for table in (class_table(results), summary_table(results)):
+            show_table(*table)
+            say()
+        for note in remarks(results, "notes"):
+            say(note)
+    for warning in remarks(results, "warnings"):
+        say(f"warning: {warning}", err=True)
+    if html:
+        write_eval_page(results, Path(html))

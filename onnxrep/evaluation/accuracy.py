@@ -1,0 +1,168 @@
+"""`evaluate`: the accuracy of several models on one labelled data set."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnxrep.errors import OnnxrepError
+from onnxrep.evaluation.boxes import Limits, areas
+from onnxrep.evaluation.classes import pair_classes
+from onnxrep.evaluation.dataset import Dataset, Sample
+from onnxrep.evaluation.network import Candidate, Network, Setup, exported_sides
+from onnxrep.evaluation.precision import Truth, average_precision, coco_library
+from onnxrep.evaluation.read import read_dataset
+from onnxrep.evaluation.readers import output_shape, reader_for
+from onnxrep.evaluation.results import ClassResult, Evaluation, Metrics
+from onnxrep.graph import Model, ModelSource, load
+from onnxrep.heads.head import class_names
+from onnxrep.images import CLASSIFIER_SIDE, DETECTOR_SIDE, ImageInput
+from onnxrep.lineup import about, model_names
+from onnxrep.options import StrPath
+
+
+def evaluate(
+    models: Sequence[ModelSource | Candidate] | ModelSource | Candidate,
+    data: StrPath,
+    *,
+    classes: Sequence[str] | str = (),
+    images: StrPath | None = None,
+    score: float = 0.001,
+    iou: float = 0.6,
+    max_detections: int = 300,
+    crop: float = 1.0,
+    **setup: Any,
+) -> list[Evaluation]:
+    """Score each model on COCO JSON, YOLO labels or a folder for each class.
+
+    The options are the flags of `onnxrep eval`; those that describe the models are the fields of `Setup`.
+    """
+    limits, stated = Limits(score, iou, max_detections), Setup(**setup)
+    if not 0 < crop <= 1:
+        raise OnnxrepError("--crop must be above 0 and at most 1")
+    candidates = _candidates(models)
+    wanted = as_names(classes)
+    dataset = read_dataset(Path(data), None if images is None else Path(images))
+    loaded = []
+    for candidate in candidates:
+        with about(candidate.name):
+            loaded.append(load(candidate.model, stated.input_shapes))
+    tasks: list[_Detection | _Classification] = []
+    for candidate, model in zip(candidates, loaded):  # every model is checked before the first is run
+        with about(candidate.name):
+            network = Network(model, stated, _sides(model, loaded, dataset), candidate.run)
+            if dataset.task == "detection":
+                tasks.append(_Detection(network, dataset, wanted, stated, limits))
+            else:
+                tasks.append(_Classification(network, dataset, wanted, crop))
+    results = []
+    for candidate, task in zip(candidates, tasks):
+        with about(candidate.name):
+            results.append(task.score(candidate.name))
+    return results
+
+
+def as_names(given: Sequence[str] | str) -> list[str]:
+    return [str(name) for name in (given.split(",") if isinstance(given, str) else given) if str(name).strip()]
+
+
+def _candidates(models: Any) -> list[Candidate]:
+    models = [models] if isinstance(models, str | os.PathLike | onnx.ModelProto | Candidate) else list(models)
+    names = model_names([each.model if isinstance(each, Candidate) else each for each in models])
+    return [each if isinstance(each, Candidate) else Candidate(name, each) for name, each in zip(names, models)]
+
+
+def _sides(model: Model, lineup: Sequence[Model], dataset: Dataset) -> tuple[int, int]:
+    """A dynamic model is run at the size of a fixed one beside it, so that the two can be compared."""
+    for other in lineup:
+        try:
+            form = ImageInput.of(other, side=0)
+        except OnnxrepError:  # said when it is that model's turn
+            continue
+        if form.height and form.width:
+            return form.height, form.width
+    side = DETECTOR_SIDE if dataset.task == "detection" else CLASSIFIER_SIDE
+    return exported_sides(model) or (side, side)
+
+
+class _Detection:
+    def __init__(self, network: Network, dataset: Dataset, wanted: list[str], setup: Setup, limits: Limits) -> None:
+        coco_library()
+        self.network, self.dataset, self.limits = network, dataset, limits
+        expected = len(network.stated_names or class_names(network.model) or dataset.names)
+        self.reader = reader_for(network.model, network.size, setup.anchors, expected)
+        self.names = network.names(self.reader.classes, self.reader.names)
+        self.pairing = pair_classes(dataset, self.reader.classes, self.names, wanted)
+
+    def score(self, name: str) -> Evaluation:
+        network, samples, pairs = self.network, self.dataset.samples, self.pairing.labels
+        own = np.full(len(self.dataset.names), -1)
+        own[list(pairs)] = scored = np.array(list(pairs.values()))
+        truths, found = [], []
+        files = [(sample.path, sample.size) for sample in samples]
+        for seen, sample in zip(network.see(files, self.reader.outputs, "letterbox", name), samples):
+            boxes = self.reader.read(seen.outputs, seen.place, network.batch, self.limits, scored)
+            found.append(boxes.on_image(seen.placement, seen.size))
+            truths.append(_truth(sample, seen.size, own))
+        metrics, classes = average_precision(truths, found, _titles(self.dataset, pairs, self.names))
+        notes = [*self.dataset.notes, f"Images are letterboxed to {network.form}.", self.reader.note]
+        warnings = [*filter(None, [self.reader.doubt]), *network.model.warnings, *self.pairing.warnings]
+        return Evaluation(name, "detection", len(samples), metrics, classes, notes + self.pairing.notes, warnings)
+
+
+def _truth(sample: Sample, size: tuple[int, int], own: np.ndarray) -> Truth:
+    """The objects of the scored classes, under the model's labels."""
+    assert sample.boxes is not None
+    corners = sample.boxes * (size * 2) if sample.relative else sample.boxes
+    crowds = np.zeros(len(corners), bool) if sample.crowds is None else sample.crowds
+    whole = Truth(corners, own[sample.labels], crowds, areas(corners) if sample.areas is None else sample.areas)
+    return Truth(*(values[whole.labels >= 0] for values in whole))
+
+
+def _titles(dataset: Dataset, pairs: dict[int, int], names: Sequence[str]) -> dict[int, str]:
+    """By the model's label: the data's name, or the model's where the data has only a number."""
+    return {
+        own: names[own] if names and dataset.names[label].isdecimal() else dataset.names[label]
+        for label, own in pairs.items()
+    }
+
+
+class _Classification:
+    def __init__(self, network: Network, dataset: Dataset, wanted: list[str], crop: float) -> None:
+        self.network, self.dataset, self.crop = network, dataset, crop
+        self.output = network.model.graph.outputs[0]
+        shape = output_shape(self.output)
+        self.count = shape[1] or 0 if len(shape) > 1 else 0
+        if self.count < 2 or any(size != 1 for size in shape[2:]):
+            raise OnnxrepError(
+                f"the data is a folder for each class, but the output {self.output.name!r} is not a classifier's"
+            )
+        self.names = network.names(self.count)
+        self.pairing = pair_classes(dataset, self.count, self.names, wanted)
+
+    def score(self, name: str) -> Evaluation:
+        pairs = self.pairing.labels
+        samples = [sample for sample in self.dataset.samples if sample.labels[0] in pairs]
+        labels = np.array([pairs[sample.labels[0]] for sample in samples])
+        ranks = np.empty(len(samples), int)
+        files = [(sample.path, None) for sample in samples]
+        for index, seen in enumerate(self.network.see(files, [self.output.name], "crop", name, self.crop)):
+            scores, label = seen.outputs[self.output.name][seen.place].ravel(), labels[index]
+            if np.isnan(scores).any():
+                raise OnnxrepError(f"the model's output for {samples[index].path} holds NaN")
+            ranks[index] = (scores[:label] >= scores[label]).sum() + (scores[label:] > scores[label]).sum()
+        classes = [
+            ClassResult(title, int((labels == label).sum()), _top(ranks[labels == label]))
+            for label, title in _titles(self.dataset, pairs, self.names).items()
+        ]
+        notes = [*self.dataset.notes, f"Images are cropped to {self.network.form}.", *self.pairing.notes]
+        return Evaluation(name, "classification", len(samples), _top(ranks), classes, notes, self.pairing.warnings)
+
+
+def _top(ranks: np.ndarray) -> Metrics:
+    return {"top1": float(np.mean(ranks < 1)), "top5": float(np.mean(ranks < 5))}

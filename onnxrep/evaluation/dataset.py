@@ -1,0 +1,73 @@
+"""Labelled images, whatever format they came in."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from onnxrep.errors import OnnxrepError
+
+HELD_OUT = ("val", "valid", "validation", "val2017", "test")  # the splits to score on, in order of preference
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`labels` index the data set's classes. An image to classify has one label and no boxes."""
+
+    path: Path
+    labels: np.ndarray
+    boxes: np.ndarray | None = None  # left, top, right, bottom
+    relative: bool = False  # to the image's size, or else in pixels
+    crowds: np.ndarray | None = None
+    areas: np.ndarray | None = None  # COCO's are of the masks
+    size: tuple[int, int] | None = None  # as the annotations state it
+
+
+@dataclass(frozen=True)
+class Dataset:
+    task: Literal["detection", "classification"]
+    samples: list[Sample]
+    names: list[str]  # a class without a name is called by its number
+    ids: list[int] | None = None  # COCO's
+    notes: list[str] = field(default_factory=list)
+
+    def counts(self) -> np.ndarray:
+        """Of each class's objects, without crowds."""
+        labels = [each.labels if each.crowds is None else each.labels[~each.crowds] for each in self.samples]
+        return np.bincount(np.concatenate(labels), minlength=len(self.names))
+
+
+def read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+        return data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except OSError as error:
+        raise OnnxrepError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise OnnxrepError(f"{path} is not UTF-8 text") from None
+
+
+def read_lines(path: Path) -> list[str]:
+    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+
+
+def entries(folder: Path) -> list[Path]:
+    """What a folder holds, without what editors and archivers leave there."""
+    found = folder.iterdir() if folder.is_dir() else ()
+    return sorted(path for path in found if not path.name.startswith(".") and path.name != "__MACOSX")
+
+
+def child(folder: Path, *names: str) -> Path | None:
+    """The first of these that a folder holds, in any letter case."""
+    held = {path.name.lower(): path for path in entries(folder)}
+    return next((held[name] for name in names if name in held), None)
+
+
+def require_images(paths: Iterable[Path], listed_in: Path) -> None:
+    if missing := [path for path in paths if not path.is_file()]:
+        raise OnnxrepError(f"{len(missing)} of the images that {listed_in} lists are missing, such as {missing[0]}")

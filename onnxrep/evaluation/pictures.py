@@ -1,0 +1,115 @@
+"""`detect`: a detector's boxes on image files, and those files with the boxes drawn in."""
+
+from __future__ import annotations
+
+import colorsys
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxrep.errors import OnnxrepError
+from onnxrep.evaluation.accuracy import as_names
+from onnxrep.evaluation.boxes import Limits
+from onnxrep.evaluation.classes import choose
+from onnxrep.evaluation.network import Network, Setup, exported_sides
+from onnxrep.evaluation.readers import reader_for
+from onnxrep.evaluation.results import Detection, Picture
+from onnxrep.graph import ModelSource, load
+from onnxrep.graph.write import atomic_write
+from onnxrep.heads.head import class_names
+from onnxrep.images import DETECTOR_SIDE, list_images, read_image
+from onnxrep.options import StrPath
+
+_MARK = ".boxes"  # in a drawing's name, so that it never takes that of a photograph
+
+
+def detect(
+    model: ModelSource,
+    images: Sequence[StrPath] | StrPath,
+    output: StrPath | None = None,
+    *,
+    classes: Sequence[str] | str = (),
+    score: float = 0.25,
+    iou: float = 0.45,
+    max_detections: int = 300,
+    **setup: Any,
+) -> list[Picture]:
+    """The detections in each image, or in each image of a folder. With `output`, they are drawn into that folder.
+
+    The options are the flags of `onnxrep detect`; those that describe the model are the fields of `Setup`.
+    """
+    limits, stated = Limits(score, iou, max_detections, best_class_only=True), Setup(**setup)
+    paths = _files([images] if isinstance(images, str | os.PathLike) else images)
+    loaded = load(model, stated.input_shapes)
+    network = Network(loaded, stated, exported_sides(loaded) or (DETECTOR_SIDE, DETECTOR_SIDE))
+    reader = reader_for(network.model, network.size, stated.anchors, len(network.stated_names or class_names(loaded)))
+    for doubt in filter(None, (reader.doubt, *network.model.warnings)):
+        warnings.warn(doubt, stacklevel=2)
+    names = network.names(reader.classes, reader.names) or [str(label) for label in range(reader.classes)]
+    labels = np.array([choose(name, names) for name in as_names(classes)]) if classes else None
+    targets = _targets(paths, Path(output)) if output is not None else {}
+    pictures = []
+    for seen, path in zip(network.see([(path, None) for path in paths], reader.outputs, "letterbox", "detect"), paths):
+        boxes = reader.read(seen.outputs, seen.place, network.batch, limits, labels).on_image(seen.placement, seen.size)
+        detections = [
+            Detection(label, names[label] if label < len(names) else str(label), value, tuple(corners))
+            for corners, value, label in zip(*(values.tolist() for values in boxes))
+            if corners[0] < corners[2] and corners[1] < corners[3]  # or else it lies in the letterbox's border
+        ]
+        if targets:
+            _draw(path, detections, targets[path])
+        pictures.append(Picture(str(path), detections, str(targets[path]) if targets else None))
+    return pictures
+
+
+def _files(given: Sequence[StrPath]) -> list[Path]:
+    paths = []
+    for path in map(Path, given):
+        if not path.exists():
+            raise OnnxrepError(f"there is no image {path}")
+        paths += [each for each in list_images(path) if not each.stem.endswith(_MARK)] if path.is_dir() else [path]
+    if not paths:
+        raise OnnxrepError("no image was given")
+    return list(dict.fromkeys(paths))
+
+
+def _targets(paths: list[Path], folder: Path) -> dict[Path, Path]:
+    """A file of its own for each image, none of which is an input."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OnnxrepError(f"cannot make the folder {folder}: {error.strerror}") from None
+    taken = {os.path.realpath(path).lower() for path in paths}
+    copies: dict[str, int] = {}
+    targets = {}
+    for path in paths:
+        suffix = ".jpg" if path.suffix.lower() in (".jpg", ".jpeg") else ".png"
+        target = folder / f"{path.stem}{_MARK}{suffix}"
+        while os.path.realpath(target).lower() in taken:
+            copies[path.stem] = copies.get(path.stem, 1) + 1
+            target = folder / f"{path.stem}-{copies[path.stem]}{_MARK}{suffix}"
+        taken.add(os.path.realpath(target).lower())
+        targets[path] = target
+    return targets
+
+
+def _draw(path: Path, detections: list[Detection], target: Path) -> None:
+    from PIL import ImageDraw, ImageFont
+
+    image = read_image(path)
+    pen, line = ImageDraw.Draw(image), max(round(max(image.size) / 400), 1)
+    font = ImageFont.load_default(4 + 5 * line)
+    for each in reversed(detections):  # the best on top
+        colour = tuple(round(255 * part) for part in colorsys.hsv_to_rgb(each.label * 0.618 % 1, 0.7, 1))
+        pen.rectangle(each.box, outline=colour, width=line)
+        text = " ".join([*each.name.split(), f"{each.score:.2f}"])
+        _, _, width, height = pen.textbbox((0, 0), text, font)
+        left, top = max(min(each.box[0], image.width - width), 0), max(each.box[1] - height, 0)
+        pen.rectangle((left, top, left + width, top + height), colour)
+        pen.text((left, top), text, "black", font)
+    with atomic_write(target) as stream:
+        image.save(stream, "JPEG" if target.suffix == ".jpg" else "PNG", quality=92, compress_level=1)

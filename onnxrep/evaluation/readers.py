@@ -1,0 +1,135 @@
+"""From a detector's outputs to its detections, for each way in which a detector can end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onnxrep.errors import OnnxrepError
+from onnxrep.evaluation.boxes import Boxes, Limits, select
+from onnxrep.graph import Model, Tensor
+from onnxrep.graph.infer import declared
+from onnxrep.heads import Head, decode
+from onnxrep.heads.cut import cut_at
+from onnxrep.heads.find import Found, NoHead, find_head
+from onnxrep.heads.match import Size, Table
+
+Outputs = Mapping[str, np.ndarray]
+# From a batch's outputs, an image's place in the batch and its length, the limits, and the classes to keep.
+Read = Callable[[Outputs, int, int, Limits, np.ndarray | None], Boxes]
+
+
+@dataclass(frozen=True)
+class Reader:
+    read: Read
+    outputs: Sequence[str]
+    classes: int  # 0 if unknown
+    note: str
+    names: Sequence[str] = ()
+    doubt: str = ""
+
+
+def reader_for(model: Model, size: Size, anchors: Sequence[float] | str | None, expected_classes: int) -> Reader:
+    """A full export is read at its own output if it can be, so that its decoder is scored too; or else it is cut."""
+    found = _find(model, None)
+    if anchors is not None and not (found and found.head):
+        found = _find(model, anchors)
+    head = found.head if found else None
+    if head and found and found.table:
+        note = f"Read the model's own decoder ({head})."
+        return Reader(_from_table(found.table, size), [found.table.tensor], head.classes, note, head.names)
+    if listing := _listing(model):
+        note = "The model chooses its own detections, with the thresholds that it was exported with."
+        return Reader(_from_listing(listing.name), [listing.name], head.classes if head else expected_classes, note)
+    if found is None:
+        return _guess(model, size, expected_classes)
+    if head is None:
+        raise OnnxrepError("the head was exported bare; pass its anchors with --anchors")
+    cut_at(model, replace(found, others=[]))
+    return Reader(_from_maps(head), head.outputs, head.classes, f"Decoded the last convolutions ({head}).", head.names)
+
+
+def _find(model: Model, anchors: Sequence[float] | str | None) -> Found | None:
+    try:
+        return find_head(model, anchors)
+    except NoHead:
+        return None
+
+
+def output_shape(tensor: Tensor) -> tuple[int | None, ...]:
+    stated = declared(tensor.info)[1] or ()
+    inferred = tensor.shape or ()
+    return tuple(m or n for m, n in zip(inferred, stated)) if len(stated) == len(inferred) else inferred or stated
+
+
+def _from_maps(head: Head) -> Read:
+    def read(outputs: Outputs, place: int, batch: int, limits: Limits, labels: np.ndarray | None) -> Boxes:
+        corners, scores = decode(head, {name: outputs[name][place] for name in head.outputs}, limits.score)
+        return select(corners, _checked(scores), limits, labels)
+
+    return read
+
+
+def _from_table(table: Table, size: Size) -> Read:
+    def read(outputs: Outputs, place: int, batch: int, limits: Limits, labels: np.ndarray | None) -> Boxes:
+        value = outputs[table.tensor]
+        rows = table.rows(value[place] if batch > 1 and value.ndim > 2 else value).astype(np.float32, copy=False)
+        rows = np.split(rows, batch)[place] if value.ndim == 2 else rows
+        gate = rows[:, 4] if table.objectness else rows[:, 4 : 4 + table.classes].max(axis=1)
+        rows = rows[_checked(gate) >= limits.score]
+        found = select(table.boxes(rows, size), _checked(table.scores(rows)), limits, labels)
+        if len(rows) > 10 and np.abs(found.corners).max(initial=0) < 2 and len(found.scores):
+            raise OnnxrepError(f"the boxes in the output {table.tensor!r} are not in pixels")
+        return found
+
+    return read
+
+
+def _listing(model: Model) -> Tensor | None:
+    """The output of Ultralytics' NMS or top-k, [batch, N, 6], or of YOLOv7's, [N, 7]."""
+    if not any(node.op in ("NonMaxSuppression", "TopK") for graph in model.graphs() for node in graph.nodes):
+        return None
+    shapes = {tensor: output_shape(tensor) for tensor in model.graph.outputs}
+    return next((t for t, shape in shapes.items() if (len(shape), *shape[-1:]) in ((3, 6), (2, 7))), None)
+
+
+def _from_listing(name: str) -> Read:
+    def read(outputs: Outputs, place: int, batch: int, limits: Limits, labels: np.ndarray | None) -> Boxes:
+        value = outputs[name].astype(np.float32, copy=False)
+        rows = value[place] if value.ndim == 3 else value[value[:, 0] == place][:, [1, 2, 3, 4, 6, 5]]
+        rows = rows[_checked(rows[:, 4]) >= max(limits.score, 1e-9)]  # a score of zero pads the list
+        is_relative = len(rows) > 0 and np.abs(rows[:, :4]).max() < 2
+        if is_relative or (rows[:, 5] % 1).any() or (rows[:, 5] < 0).any():
+            raise OnnxrepError(f"the output {name!r} does not list corners in pixels, a score and a class")
+        rows = rows if labels is None else rows[np.isin(rows[:, 5], labels)]
+        rows = rows[np.argsort(-rows[:, 4], kind="stable")[: limits.most]]
+        return Boxes(rows[:, :4], rows[:, 4], rows[:, 5].astype(int))
+
+    return read
+
+
+def _guess(model: Model, size: Size, expected_classes: int) -> Reader:
+    """A decoder that cannot be traced, such as a quantized one, is read by the shape of its output."""
+    output = model.graph.outputs[0]
+    shape = output_shape(output)
+    tables = [
+        Table(output.name, axis, classes=fields - 4 - objectness, objectness=objectness)
+        for axis, objectness in ((-1, True), (-2, False), (-1, False))
+        if len(shape) == 3 and (fields := shape[axis] or 0) > 4 + objectness
+    ]
+    if not tables:
+        sizes = ", ".join(str(size or "?") for size in shape)
+        raise OnnxrepError(f"the model is not a detector of a known form: its first output has the shape [{sizes}]")
+    table = min(tables, key=lambda each: (each.classes != expected_classes, shape[each.axis]))
+    held = f"centre, size, {'objectness, ' * table.objectness}{table.classes} class scores"
+    doubt = f"its decoder is of no known form, so its output is taken to hold {held}"
+    return Reader(_from_table(table, size), [output.name], table.classes, "Read the model's own decoder.", (), doubt)
+
+
+def _checked(scores: np.ndarray) -> np.ndarray:
+    if scores.size and not (scores.min() >= -1e-3 and scores.max() <= 1.01):
+        cause = "NaN" if np.isnan(scores).any() else "scores outside 0 to 1"
+        raise OnnxrepError(f"the model's output holds {cause}")
+    return scores
