@@ -107,6 +107,7 @@ def _sketch(nodes: Sequence[Node]) -> list[Operator]:
             node.inputs[1].shape if node.op in ("Conv", "ConvTranspose", "Gemm", "MatMul") else None,
             [tensor.name for tensor in node.inputs if tensor.name and not tensor.is_constant],
             node.output.name,
+            [tensor.name for tensor in node.outputs[1:]],
         )
         for node in sorted(working, key=lambda node: node.rank)[-_LARGEST_SKETCH:]
     ]

@@ -23,6 +23,7 @@ class Operator:
     weight: tuple[int | None, ...] | None  # its shape
     inputs: list[str]
     output: str
+    other_outputs: list[str] = field(default_factory=list)
 
 
 @dataclass

@@ -5,6 +5,15 @@ from onnxrep.passes.convolve_before_resize import convolve_before_resize
 from onnxrep.passes.fold_constants import fold_constants
 from onnxrep.passes.fold_norms import fold_norms
 from onnxrep.passes.merge_branches import merge_branches
+from onnxrep.passes.merge_reshapes import merge_reshapes
 from onnxrep.passes.remove_no_ops import remove_no_ops
 
-DEFAULT = (fold_constants, remove_no_ops, merge_branches, fold_norms, compose_chains, convolve_before_resize)
+DEFAULT = (
+    fold_constants,
+    remove_no_ops,
+    merge_reshapes,
+    merge_branches,
+    fold_norms,
+    compose_chains,
+    convolve_before_resize,
+)

@@ -110,3 +110,16 @@ def test_outputs_and_input_shape():
     assert ops(result) == {"Conv": 1, "Relu": 1}
     assert [dim.dim_value for dim in result.graph.output[0].type.tensor_type.shape.dim] == [1, 4, 6, 5]
     assert_same(net.model(inner), result, feed_for(result))
+
+
+def test_a_bias_that_takes_its_type_from_an_activation_is_constant():
+    net = Net(opset=18)
+    bias = net.Expand(net.CastLike(np.array(1), net.x), np.array([4]))
+    assert ops(fused(net.model(net.norm(net.Conv(net.x, net.normal(4, 4, 1, 1), bias))))[0]) == {"Conv": 1}
+
+
+@pytest.mark.parametrize(("shape", "left"), [([2, 5, 3], {"MatMul", "Add"}), ([0, 1, 3], {"Flatten", "Reshape"})])
+def test_reshapes_around_a_folded_norm_go_unless_they_copy_a_dimension(shape, left):
+    net = Net((2, 5, 4))
+    y = net.norm(net.Flatten(net.MatMul(net.x, net.normal(4, 3)), axis=2), 3)
+    assert set(ops(fused(net.model(net.Reshape(y, np.array(shape))))[0])) == left | {"MatMul", "Add"}

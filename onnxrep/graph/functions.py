@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -12,25 +11,26 @@ from onnxrep.graph.ir import bodies_of
 
 MOST_INLINED_NODES = 1_000_000
 _FOLDABLE = frozenset({"Conv", "ConvTranspose", "BatchNormalization"})
-Key = tuple[str, str]
+Key = tuple[str, str, str]
 
 
 def inline_weighted(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """Each call has other weights, so there is nothing to merge in the function itself, only in a copy for the call."""
-    bodies = {(function.domain, function.name): list(_nodes(function.node)) for function in proto.functions}
-    chosen = [key for key, nodes in bodies.items() if _takes_weights(nodes)]
-    callers = defaultdict(set)
-    for key, nodes in bodies.items():
-        for node in nodes:
-            callers[node.domain, node.op_type].add(key)
-    for key in chosen:
-        chosen += callers.pop(key, set()).difference(chosen)
-    if not chosen or len(bodies) < len(proto.functions) or not _stays_small(proto, {k: bodies[k] for k in chosen}):
+    """Each call has other weights, so nothing can merge in the function itself, only in a copy for that call.
+
+    The other functions of such a model go too, since they would hide the shapes between the layers.
+    """
+    return inline_all(proto) if any(_takes_weights(list(_nodes(each.node))) for each in proto.functions) else proto
+
+
+def inline_all(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """The model without local functions, or as it is where that cannot be done."""
+    bodies = {(each.domain, each.name, each.overload): list(_nodes(each.node)) for each in proto.functions}
+    if not bodies or not _stays_small(proto, bodies):
         return proto
     from onnx import inliner
 
     with suppress(RuntimeError, ValueError, onnx.checker.ValidationError):  # such as a function of another opset
-        return inliner.inline_selected_functions(proto, chosen)
+        return inliner.inline_local_functions(proto)
     return proto
 
 
@@ -51,7 +51,7 @@ def _stays_small(proto: onnx.ModelProto, bodies: dict[Key, list[onnx.NodeProto]]
     pending, count = list(_nodes(proto.graph.node)), 0
     while pending and count < MOST_INLINED_NODES:
         node = pending.pop()
-        body = bodies.get((node.domain, node.op_type), ())
+        body = bodies.get((node.domain, node.op_type, node.overload), ())
         pending += body
         count += len(body)
     return not pending

@@ -42,6 +42,8 @@ def infer_graph(graph: Graph) -> None:
 def infer(node: Node) -> None:
     for body in node.bodies:
         infer_graph(body)
+    if node.op == "CastLike" and node.inputs[0].is_constant and node.inputs[1].dtype in NUMPY_TYPES:
+        _make_cast(node)
     try:
         if "::" in node.op or node.bodies:
             _take_declared(node)
@@ -53,6 +55,16 @@ def infer(node: Node) -> None:
         # It cannot run as it stands, which is legal in a branch that is never taken.
         node.op = f"::{node.op}"
         _take_declared(node)
+
+
+def _make_cast(node: Node) -> None:
+    """A constant that takes only its type from an activation is still a constant."""
+    like = node.inputs.pop()
+    node.op, node.attrs, node.proto = "Cast", {"to": like.dtype}, None
+    if like is node.inputs[0] and node in like.users:
+        like.users[node] = 1
+    else:
+        like.users.pop(node, None)
 
 
 def declared(info: onnx.ValueInfoProto | None) -> tuple[int, Shape | None]:

@@ -55,7 +55,7 @@ def load(source: ModelSource | Snapshot, input_shapes: Mapping[str, Sequence[int
     if model.proto.functions:
         inlined = inline_weighted(model.proto)
         if count := len(model.proto.functions) - len(inlined.functions):
-            model.notes.append(f"Inlined {count} local functions that took their weights as arguments.")
+            model.notes.append(f"Inlined {count} local functions, as the weights were passed to them as arguments.")
         model.proto = inlined
     loader = _Loader(model)
     model.graph = loader.graph(model.proto.graph, _opsets(model.proto), None, extents)
