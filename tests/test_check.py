@@ -76,3 +76,17 @@ def test_verify_judges_each_field_of_a_detector_on_its_own_scale():
     assert onnxrep.verify(first, second).passed
     second.graph.initializer[0].CopyFrom(numpy_helper.from_array(np.float32([640, 640, 640, 640, 0.0011]), "w0"))
     assert not onnxrep.verify(first, second).passed
+
+
+@pytest.mark.parametrize("damped", [True, False])
+def test_amplified_rounding_is_forgiven_inside_but_never_at_an_output(damped):
+    net = Net()
+    amplified = net.repvgg(net.Sin(net.Mul(net.Tanh(net.repvgg(net.x)), 1e4)))
+    source = net.model(net.Add(net.Tanh(amplified), net.Exp(net.Mul(net.x, 10.0))) if damped else amplified)
+    if damped:
+        check = onnxrep.fuse(source).report.check
+    else:
+        with pytest.raises(onnxrep.Mismatch) as caught:
+            onnxrep.fuse(source)
+        check = caught.value.report.check
+    assert check.passed == damped and "amplifies rounding" in check.notes[0]

@@ -11,7 +11,7 @@ from onnx import TensorProto
 
 from onnxrep.check.compare import HALF_TOLERANCE, SIGMOID_JITTER, SINGLE_TOLERANCE, Gap, gap
 from onnxrep.check.feeds import Feed, Inputs
-from onnxrep.check.runner import Runner
+from onnxrep.check.runner import Runner, computed
 from onnxrep.errors import CannotCheck
 from onnxrep.graph import FLOATS, Model, Node, Snapshot
 from onnxrep.graph.infer import RANDOM_OPS
@@ -142,6 +142,8 @@ class _Comparison:
             if fed and any(found.relative > outcome.tolerance for found in gaps.values()):
                 gaps = self._gaps(expected, Runner(self.result, self.probes, fed, single, once=True)(feed | fed))
                 outcome.notes.append("Choices that rounding or chance can flip, such as TopK's, were held equal.")
+            if any(found.relative > outcome.tolerance for found in gaps.values()):
+                gaps |= self._gaps_of_each_region(expected, feed, gaps)
         except CannotCheck as error:
             outcome.mismatch = Difference("", None, f"onnxruntime cannot run {self.names[1]}: {error}")
             return
@@ -153,6 +155,22 @@ class _Comparison:
             if found.relative > outcome.tolerance:
                 outcome.mismatch = Difference(name, self._blame(name), _describe(found, outcome.tolerance))
                 return
+
+    def _gaps_of_each_region(self, expected: Mapping[str, Any], feed: Feed, gaps: Mapping[str, Gap]) -> dict[str, Gap]:
+        """Rounding adds up through a deep network, so an inner tensor is judged on the source's own values before it.
+
+        The outputs are still judged from end to end.
+        """
+        inner = [name for name in self.probes if self.watch.tensors[name] and name not in self.outputs]
+        if not inner or not all(np.isfinite(found.absolute) for found in gaps.values()):
+            return {}
+        fed = {name: expected[name] for name in (*inner, *self.choices)}
+        actual = Runner(self.result, list(map(computed, inner)), fed, self.reference.single, once=True)(feed | fed)
+        alone = {name: gap(expected[name], actual[computed(name)], jitter=self.watch.jitter) for name in inner}
+        at_end = [gap(expected[a], actual[b], True, self.watch.jitter) for b, a in self.outputs.items()]
+        if max(found.relative for found in (*alone.values(), *at_end)) <= self.outcome.tolerance:
+            self.outcome.notes.append("This network amplifies rounding; each rewritten region on its own agrees.")
+        return alone
 
     def _input_pairs(self, candidate: Runner) -> Iterator[tuple[Any, Any]]:
         theirs = {info.name: info for info in self.reference.inputs}

@@ -101,8 +101,13 @@ def _cause(error: Exception) -> str:
     return first_line(Exception(" ".join(words).removeprefix("[ONNXRuntimeError] : ").rpartition(" failed:")[2]))
 
 
+def computed(name: str) -> str:
+    """The name to probe for the model's own value of a tensor that is fed."""
+    return f"{name} (computed)"
+
+
 def _feed_instead(graph: onnx.GraphProto, fed: Mapping[str, np.ndarray]) -> None:
     for node in graph.node:
-        node.output[:] = [f"{name} (computed)" if name in fed else name for name in node.output]
+        node.output[:] = [computed(name) if name in fed else name for name in node.output]
     for name, value in fed.items():
         graph.input.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), None))
