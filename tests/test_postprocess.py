@@ -1,0 +1,129 @@
+"""The board's C decoder against the Python one."""
+
+import ctypes
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from graphs import run
+
+import onnxrep
+from onnxrep.evaluation.boxes import Limits, select, suppress
+from onnxrep.graph import load
+from onnxrep.heads import Head, Level, c_header, decode
+from onnxrep.images import ImageInput
+
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+SAMPLE = Path(__file__).parents[1] / "samples" / "yolov5_repvgg"
+DETECTION = np.dtype([("box", "f4", 4), ("score", "f4"), ("label", "i4"), ("order", "i4")])
+ANCHORS = (((6.0, 9.0), (14.5, 8.0)), ((20.0, 31.0), (40.0, 25.0)))
+HEADS = {
+    "squared": Head("squared", tuple(Level((f"p{i}",), 8 << i, ANCHORS[i], 2.0) for i in range(2)), 3),
+    "exponential": Head("exponential", tuple(Level((f"p{i}",), 8 << i, ANCHORS[i], 1.2 - i / 10) for i in range(2)), 1),
+    "distribution": Head("distribution", tuple(Level((f"b{i}", f"c{i}"), 8 << i) for i in range(2)), 3, 16),
+    "joined": Head("distribution", tuple(Level((f"p{i}",), 8 << i) for i in range(2)), 2, 16),
+    "distances": Head("distribution", tuple(Level((f"b{i}", f"c{i}"), 8 << i) for i in range(2)), 2, 1),
+}
+# Exposes the names, and counts the exponentials.
+PROBE = """
+#include <math.h>
+int exponentials;
+static float counted(float x) { exponentials++; return expf(x); }
+#define expf counted
+#include "postprocess.c"
+const char *class_name(int label) { return head_class_names[label]; }
+const char *output_name(int index) { return head_outputs[index]; }
+"""
+
+
+class Blob(ctypes.Structure):
+    _fields_ = [("data", ctypes.c_void_p), ("width", ctypes.c_int), ("height", ctypes.c_int), ("stride", ctypes.c_int)]
+
+
+def compiled(header, folder):
+    (folder / "detector.h").write_text(header)
+    (folder / "probe.c").write_text(PROBE)
+    strict = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
+    sources = [f"-I{folder}", f"-I{SAMPLE}", folder / "probe.c"]
+    subprocess.run(["cc", *strict, "-shared", "-fPIC", *sources, "-o", folder / "board.so", "-lm"], check=True)
+    return ctypes.CDLL(str(folder / "board.so"))
+
+
+def on_board(library, head, maps, alignment=16, score=0.25, capacity=1000):
+    buffers, blobs = [], []
+    for name in head.outputs:
+        channels, height, width = maps[name].shape
+        stride = -(-4 * width // alignment) * alignment
+        buffers.append(np.full((channels, height, stride // 4), 2**30, np.int32))  # padding that would win if read
+        buffers[-1][..., :width] = maps[name] * 4096
+        blobs.append(Blob(buffers[-1].ctypes.data, width, height, stride))
+    found = np.zeros(capacity + 1, DETECTION)
+    limits = ctypes.c_float(score), ctypes.c_float(0.45)
+    count = library.find_objects((Blob * len(blobs))(*blobs), *limits, ctypes.c_void_p(found.ctypes.data), capacity)
+    assert not found[capacity:].view(np.uint8).any()
+    return found[:count]
+
+
+def fixed_point(values):
+    return np.round(values * 4096) / 4096
+
+
+def noise(head):
+    rng, maps = np.random.default_rng(0), {}
+    for level, size in zip(head.levels, ((6, 10), (3, 5))):
+        values = fixed_point(rng.normal(size=(head.channels(level), *size)) * 1.5)
+        values[: 4 * (head.bins == 1)] = np.abs(values[: 4 * (head.bins == 1)])
+        maps |= zip(level.outputs, np.split(values, [head.first_class] * (len(level.outputs) - 1)))
+    return maps
+
+
+def assert_same_boxes(found, expected):
+    assert found["label"].tolist() == expected.labels.tolist()
+    np.testing.assert_allclose(found["score"], expected.scores, atol=1e-6)
+    np.testing.assert_allclose(found["box"], expected.corners, atol=1e-3, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_each_form_at_both_row_strides(kind, tmp_path):
+    head = HEADS[kind]
+    library, maps = compiled(c_header(head), tmp_path), noise(head)
+    for alignment, score in ((16, 0.25), (32, 0.25), (16, 0), (32, 0.6)):
+        expected = select(*decode(head, maps), Limits(score, 0.45, 1000, best_class_only=True))
+        assert len(expected.scores) > 5
+        assert_same_boxes(on_board(library, head, maps, alignment, score), expected)
+
+
+def test_the_sample_on_its_scenes(tmp_path):
+    cut = onnxrep.fuse(SAMPLE / "detector.onnx", cut_head=True, verify=False).model
+    head, form = Head.recorded(load(cut)), ImageInput.of(load(cut))
+    library = compiled(c_header(head), tmp_path)
+    for index, path in enumerate(sorted((SAMPLE / "scenes").glob("*.png"))[:4]):
+        outputs = run(cut, {form.name: form.read(path, "letterbox")[0][None]})
+        maps = {name: fixed_point(value[0]) for name, value in zip(head.outputs, outputs)}
+        expected = select(*decode(head, maps), Limits(0.25, 0.45, 1000, best_class_only=True))
+        assert len(expected.scores)
+        assert_same_boxes(on_board(library, head, maps, 16 << index % 2), expected)
+
+
+def test_a_full_buffer_keeps_the_best_and_empty_cells_cost_no_exponential(tmp_path):
+    head = HEADS["squared"]
+    library, maps = compiled(c_header(head), tmp_path), noise(head)
+    assert not len(on_board(library, head, {name: values - 20 for name, values in maps.items()}))
+    assert ctypes.c_int.in_dll(library, "exponentials").value == 0
+    maps = {name: np.round(values) for name, values in maps.items()}  # many equal scores
+    for capacity in (1, 2, 7, 20):
+        best = select(*decode(head, maps), Limits(0.25, 1, capacity, best_class_only=True))
+        assert_same_boxes(on_board(library, head, maps, capacity=capacity), suppress(best, Limits(0, 0.45, 100)))
+    assert not len(on_board(library, head, maps, capacity=0))
+    assert ctypes.c_int.in_dll(library, "exponentials").value > 0
+
+
+def test_names_stay_text(tmp_path):
+    names = ('"}; int x; /*', "a\\\n#error??/", "猫1 %s")
+    head = Head("squared", HEADS["squared"].levels, 3, names=names)
+    library = compiled(c_header(head, {"p1": 'blob"*/'}), tmp_path)
+    library.class_name.restype = library.output_name.restype = ctypes.c_char_p
+    assert tuple(library.class_name(label).decode() for label in range(3)) == names
+    assert [library.output_name(index) for index in range(2)] == [b"p0", b'blob"*/']
