@@ -1,0 +1,112 @@
+"""The mapper's side of the work: what it does to pixels, its config, and the samples that it quantizes by."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from onnxrep.calibration import calibration_samples
+from onnxrep.errors import OnnxrepError
+from onnxrep.graph import Model
+from onnxrep.images import UNIT_RANGE, ImageInput, list_images
+from onnxrep.options import Options, StrPath
+from onnxrep.preprocess import Preprocessing
+
+LARGEST_DIVISOR = 4000.0  # data_scale must be over 1 / 4096
+MOST_FEATURE_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """The mapper gives the network `(pixel - mean) / divisor`, in this order of the channels."""
+
+    mean: tuple[float, ...]  # for each channel
+    divisor: float
+    bgr: bool
+
+    def __str__(self) -> str:
+        colours = "grey" if len(self.mean) == 1 else "BGR" if self.bgr else "RGB"
+        shifted = f"({colours} - {','.join(f'{n:g}' for n in self.mean)})" if any(self.mean) else colours
+        return f"{shifted} / {self.divisor:g}"
+
+    def applied(self, pixels: np.ndarray) -> np.ndarray:
+        return ((pixels - np.reshape(self.mean, (-1, 1, 1))) / self.divisor).astype(np.float32)
+
+    def read(self, path: Path, model: Model) -> np.ndarray:
+        """An image as the network's input takes it on the board."""
+        form = replace(ImageInput.of(model), steps=Preprocessing(swap_rb=self.bgr), dtype=np.dtype(np.float32))
+        classifies = all(tensor.rank == 2 for tensor in model.graph.outputs)
+        return form.read(path, "crop" if classifies else "letterbox")[0].astype(np.uint8)
+
+
+def share_preprocessing(model: Model, options: Options, trained_on_bgr: bool) -> tuple[Pixels | None, Options]:
+    """What the mapper does, and the options that put the rest into the network. None for inputs that are no image.
+
+    The mapper has a mean for each channel but one scale, so only a swap and unequal scales go into the weights.
+    """
+    shape = (model.graph.inputs[0].shape or ()) if len(model.graph.inputs) == 1 else ()
+    channels = shape[1] if len(shape) == 4 else None
+    if trained_on_bgr and channels != 3:
+        raise OnnxrepError("--bgr needs a model with one input of three channels")
+    if channels is None or channels not in (1, 3):
+        return None, options
+    stated = Preprocessing.stated(options.mean, options.std, options.swap_rb)
+    steps = ImageInput.of(model, stated).steps
+    if Preprocessing.recorded(model):
+        return Pixels((0.0,) * channels, steps.std[0], steps.swap_rb != trained_on_bgr), options
+    if options.mean is None and options.std is None:
+        steps = replace(UNIT_RANGE, swap_rb=steps.swap_rb)
+    bgr = steps.swap_rb != trained_on_bgr
+    if stated and (options.relu or options.int8_friendly):  # these run the model on pixels, so it must hold all
+        return Pixels((0.0,) * channels, steps.std[0] / stated.std[0], bgr), options
+    divisor = min(max(map(abs, steps.std)), LARGEST_DIVISOR)
+    rest = [std / divisor for std in steps.std]
+    mean = tuple(np.resize(steps.mean, channels).tolist()[:: -1 if steps.swap_rb else 1])
+    return Pixels(mean, divisor, bgr), replace(options, mean=None, std=None if rest == [1] else rest)
+
+
+def config(name: str, model: Model, pixels: Pixels | None, lists: Sequence[str]) -> dict[str, bytes]:
+    """The config, and the mean file if it needs one. Their paths are relative, so the mapper runs in their folder."""
+    mean_file = f"{name}.mean.txt" if pixels and any(pixels.mean) else None
+    entries: list[tuple[str, object]] = [
+        ("prototxt_file", f"./{name}.prototxt"),
+        ("caffemodel_file", f"./{name}.caffemodel"),
+        ("instruction_name", f"./{name}"),
+        ("net_type", 0),
+        ("batch_num", (model.graph.inputs[0].shape or (1,))[0]),
+        ("compile_mode", 0),
+        ("is_simulation", 0),
+        *(("image_list", f"./{each}") for each in lists),
+        ("image_type", 1 if pixels else 0),
+        ("norm_type", 5 if mean_file else 3 if pixels else 0),
+        ("mean_file", f"./{mean_file}" if mean_file else "null"),
+    ]
+    if pixels:
+        scale = np.format_float_positional(np.float32(1 / pixels.divisor), trim="0")
+        entries += [("data_scale", scale), ("RGB_order", "BGR" if pixels.bgr else "RGB")]
+    files = {f"{name}.cfg": "".join(f"[{key}] {value}\n" for key, value in entries).encode()}
+    if pixels and mean_file:
+        files[mean_file] = "".join(f"{mean:.9g}\n" for mean in pixels.mean).encode()
+    return files
+
+
+def image_list(folder: StrPath) -> tuple[list[Path], bytes]:
+    images = [Path(os.path.abspath(path)) for path in list_images(Path(folder))]
+    lines = [os.fsencode(path) for path in images]
+    if broken := [path for path, line in zip(images, lines) if len(line.splitlines()) > 1]:
+        raise OnnxrepError(f"the mapper's list cannot hold {str(broken[0])!r}, whose path has a line break")
+    return images, b"".join(line + b"\n" for line in lines)
+
+
+def feature_rows(data: StrPath | np.ndarray, model: Model, stated: Preprocessing | None) -> bytes:
+    """For an input that is no image, the mapper reads one sample a line, as numbers."""
+    stream = io.BytesIO()
+    for sample in islice(calibration_samples(data, model, stated), MOST_FEATURE_ROWS):
+        np.savetxt(stream, sample.reshape(1, -1), "%.7g")
+    return stream.getvalue()

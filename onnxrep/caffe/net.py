@@ -1,0 +1,117 @@
+"""A legal graph as a Caffe network: its layers, their names, and its two files."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from google.protobuf import text_format
+
+from onnxrep.caffe.layers import Layer, is_absorbed, layer_of
+from onnxrep.caffe.names import CaffeNames
+from onnxrep.caffe.schema import NetMessage
+from onnxrep.errors import OnnxrepError, Refusal
+from onnxrep.graph import Graph, Tensor
+from onnxrep.graph.read import PROTOBUF_LIMIT
+
+_ACTIVATIONS = frozenset({"ReLU", "PReLU", "Sigmoid", "TanH"})
+# Their top is memory of its own. That of a Reshape or a Flatten is their bottom's, which others may still read.
+_MAY_BE_OVERWRITTEN = frozenset({"Convolution", "Deconvolution", "InnerProduct", "Eltwise", "Scale", "Power"})
+
+
+class Net:
+    """A layer is named after the tensor that it computes, and a blob after the one that it holds in the end."""
+
+    def __init__(self, graph: Graph, name: str) -> None:
+        self.name = CaffeNames().fresh(name)
+        self.layers = [
+            Layer("Input", [], [x], {"input_param": {"shape": [{"dim": x.shape}]}}, node=x.name) for x in graph.inputs
+        ]
+        self.views: dict[Tensor, Tensor] = {}  # a top that only Caffe needs, and the ONNX tensor whose values it has
+        for node in graph.nodes:
+            node.output.kept = False  # which would hide a scale or a shift from `scale_and_shift`
+        for node in graph.nodes:
+            if not node.output.is_constant and not is_absorbed(node):
+                try:
+                    self._append(layer_of(node))
+                except Refusal as refusal:
+                    raise OnnxrepError(f"cannot write the node {node.label!r} for Caffe: {refusal}") from None
+        self.inputs = list(graph.inputs)
+        self.outputs = [self._as_output(tensor) for tensor in dict.fromkeys(graph.outputs)]
+        names = CaffeNames()
+        tops = dict.fromkeys((*self.outputs, *(top for layer in self.layers for top in layer.tops)))
+        self.names = {top: names.fresh(top.name) for top in tops}
+        for layer in self.layers:
+            layer.name = self.names[layer.tops[0]]
+        self.blobs = self._blobs()
+        # The board numbers the outputs in the order of their layers.
+        places = {self.blobs[top]: place for place, top in enumerate(self.outputs)}
+        self.layers.sort(key=lambda layer: places.get(self.blobs[layer.tops[0]], -1))
+
+    def _append(self, layer: Layer) -> None:
+        if layer.type == "Scale" and len(layer.bottoms) == 2:  # it takes its gate without the axes of size 1
+            gate = layer.bottoms[1]
+            layer.bottoms[1] = self._view("Flatten", gate, f"{gate.name}/flat", (gate.shape or ())[:2])
+        self.layers.append(layer)
+
+    def _view(self, kind: str, source: Tensor, name: str, shape: Any) -> Tensor:
+        top = Tensor(name, source.graph, source.dtype, shape)
+        self.views[top] = source
+        self.layers.append(Layer(kind, [source], [top]))
+        return top
+
+    def _as_output(self, tensor: Tensor) -> Tensor:
+        """Caffe's outputs are the blobs that no layer reads, so one that is read as well is copied."""
+        if tensor.is_constant:
+            raise OnnxrepError(f"the output {tensor.name!r} is a constant, which Caffe cannot hold; --outputs drops it")
+        is_last = not tensor.users and tensor.producer is not None and len(tensor.producer.outputs) == 1
+        return tensor if is_last else self._view("Power", tensor, tensor.name, tensor.shape)
+
+    def _blobs(self) -> dict[Tensor, str]:
+        """An activation overwrites its bottom where nothing else needs that."""
+        blobs, readers = dict(self.names), Counter(bottom for layer in self.layers for bottom in layer.bottoms)
+        writable = {layer.tops[0] for layer in self.layers if layer.type in _MAY_BE_OVERWRITTEN}
+        for layer in self.layers:
+            if layer.type in _ACTIVATIONS and layer.bottoms[0] in writable and readers[layer.bottoms[0]] == 1:
+                blobs[layer.bottoms[0]] = blobs[layer.tops[0]]
+        return blobs
+
+    def onnx_name(self, top: Tensor) -> str:
+        return self.views.get(top, top).name
+
+    def _message(self) -> Any:
+        message = NetMessage(name=self.name)
+        for layer in self.layers:
+            bottoms, tops = ([self.blobs[tensor] for tensor in side] for side in (layer.bottoms, layer.tops))
+            message.layer.add(name=layer.name, type=layer.type, bottom=bottoms, top=tops, **layer.params)
+        return message
+
+    def prototxt(self) -> bytes:
+        return text_format.MessageToBytes(self._message())
+
+    def caffemodel(self) -> bytes:
+        if sum(4 * blob.size + 1024 for layer in self.layers for blob in layer.blobs) > PROTOBUF_LIMIT:
+            raise OnnxrepError("the weights take over 2 GB, which a caffemodel cannot hold")
+        message = self._message()
+        for entry, layer in zip(message.layer, self.layers):
+            for blob in layer.blobs:
+                entry.blobs.add(data=np.asarray(blob, "<f4").tobytes(), shape={"dim": blob.shape})
+        return message.SerializeToString()
+
+    def table(self) -> dict[str, Any]:
+        """From ONNX names to Caffe's for the inputs and outputs, and back for each layer."""
+        rows = [
+            {
+                "layer": layer.name,
+                "type": layer.type,
+                "top": self.blobs[top],
+                "shape": list(top.shape or ()),
+                "onnx_node": layer.node,
+                "onnx_tensor": self.onnx_name(top),
+            }
+            for layer in self.layers
+            for top in layer.tops
+        ]
+        inputs, outputs = ({top.name: self.blobs[top] for top in side} for side in (self.inputs, self.outputs))
+        return {"inputs": inputs, "outputs": outputs, "layers": rows}
