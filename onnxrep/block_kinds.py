@@ -23,15 +23,19 @@ def _wiring(operators: Sequence[Operator], known: dict[object, int]) -> tuple[in
     numbers: dict[str, int] = {}
     for each in in_order(operators):
         sources = sorted(numbers.get(name, -1) for name in each.inputs)
-        numbers[each.output] = known.setdefault((title(each), *sources), len(known))
+        numbers |= dict.fromkeys(written(each), known.setdefault((title(each), *sources), len(known)))
     return tuple(sorted(numbers.values()))
 
 
 def in_order(operators: Sequence[Operator]) -> list[Operator]:
     """Each after those that it reads."""
-    writers = {each.output: each for each in operators}
-    order = TopologicalSorter({each.output: each.inputs for each in operators}).static_order()
-    return [writers[name] for name in order if name in writers]
+    writers = {name: index for index, each in enumerate(operators) for name in written(each)}
+    needs = {index: [writers[name] for name in each.inputs if name in writers] for index, each in enumerate(operators)}
+    return [operators[index] for index in TopologicalSorter(needs).static_order()]
+
+
+def written(operator: Operator) -> list[str]:
+    return [operator.output, *operator.other_outputs]
 
 
 def title(operator: Operator) -> str:

@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 import onnxrep
 from onnxrep.evaluation import ClassResult, Evaluation
 from onnxrep.page import write_eval_page, write_fuse_page
-from onnxrep.report import Difference, Drift, Illegal
+from onnxrep.report import Block, Difference, Drift, Illegal, Operator
 
 SAMPLE = Path(__file__).parents[1] / "samples/yolov5_repvgg"
 MARKUP = "</title></svg><b class='x'>&amp; \"名\"</b>"
@@ -188,3 +188,11 @@ def test_the_pages_of_fuse_and_inspect_need_no_extra(tmp_path):
     """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)
     assert all("<svg" in (tmp_path / name).read_text("utf-8") for name in ("a.html", "b.html"))
+
+
+def test_an_operator_with_two_outputs_feeds_both_readers(show, tmp_path):
+    report = onnxrep.fuse(two_kinds()).report
+    split = [Operator("Add", None, ["a", "b"], "y"), Operator("Split", None, ["x"], "a", ["b"])]
+    report.blocks = [Block("a-pass", "y", split, [])]
+    write_fuse_page(report, "m.onnx", tmp_path / "page.html")
+    assert labels(show().locator("svg").first) == ["Add", "Split", "x", "y"]

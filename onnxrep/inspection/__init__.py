@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import onnx.inliner
-
 from onnxrep.driver import Driver
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model, ModelSource, Snapshot, load, snapshot
+from onnxrep.graph.functions import inline_all
 from onnxrep.inspection.costs import Costs, Layer, count
 from onnxrep.interface import keep_outputs
 from onnxrep.lineup import about, comparable_shapes, flattened, model_names, shape_in_words
@@ -110,7 +109,7 @@ def _at_size(model: Model, shapes: Mapping[str, Sequence[int]]) -> Model:
     if not (shapes or model.functions):
         return model
     state = snapshot(model)
-    return load(Snapshot(onnx.inliner.inline_local_functions(state.skeleton), state.payloads), shapes)
+    return load(Snapshot(inline_all(state.skeleton), state.payloads), shapes)
 
 
 def _counted(name: str, model: Model, shapes: Mapping[str, Sequence[int]]) -> Inspection:

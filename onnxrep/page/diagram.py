@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from statistics import fmean
 from xml.etree.ElementTree import Element
 
-from onnxrep.block_kinds import by_kind, in_order, title
+from onnxrep.block_kinds import by_kind, in_order, title, written
 from onnxrep.lineup import shape_in_words
 from onnxrep.page.markup import named, tag
 from onnxrep.report import Block, Operator
@@ -94,9 +94,10 @@ def _rows(operators: Sequence[Operator], result: str, letters: dict[str, str]) -
     for each in in_order(operators):
         weight = shape_in_words(each.weight) if each.weight else ""
         label = _SHORT.get(each.op, title(each))
-        add(label, weight, "weighted" if weight else _STYLES.get(each.op, "other"), each.output, each.inputs)
+        spot = add(label, weight, "weighted" if weight else _STYLES.get(each.op, "other"), each.output, each.inputs)
+        writers.update(dict.fromkeys(each.other_outputs, spot))
     read = {name for each in operators for name in each.inputs}
-    for name in [each.output for each in operators if each.output not in read] or [result]:
+    for name in [name for each in operators for name in written(each) if name not in read] or [result]:
         add("y", "", "end", name, [name])
     rows: list[list[Spot]] = [[] for _ in range(max(spot.row for spot in spots) + 1)]
     for spot in spots:
