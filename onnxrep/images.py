@@ -54,8 +54,10 @@ def read_image(path: Path, mode: str = "RGB", size: tuple[int, int] | None = Non
         with Image.open(path) as stored:
             image = ImageOps.exif_transpose(stored)
             image = stored if image.size != size == stored.size else image
-            if size not in (None, image.size):
-                raise OnnxrepError(f"{path} is {image.width}x{image.height}, but its labels are for {size}")
+            if size and size != image.size:
+                raise OnnxrepError(
+                    f"{path} is {image.width}x{image.height}, but its labels are for {size[0]}x{size[1]}"
+                )
             is_deep = image.mode in ("I", "I;16", "I;16B", "I;16L")
             return (Image.fromarray(np.asarray(image, np.float32) / 257) if is_deep else image).convert(mode)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:

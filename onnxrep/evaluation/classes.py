@@ -43,9 +43,11 @@ def pair_classes(dataset: Dataset, count: int, names: Sequence[str], wanted: Seq
     present = [label for label, objects in enumerate(dataset.counts()) if objects]
     if wanted:
         known = {label: names[own] for label, own in pairing.labels.items() if names and own < len(names)}
-        chosen = {choose(name, dataset.names, known) for name in wanted}
-        if empty := sorted(chosen.difference(present)):
-            pairing.notes.append(f"The data has no objects of {_listed(dataset, empty)}.")
+        # A class that only the model knows gets a label that no object has.
+        known |= {-1 - own: name for own, name in enumerate(names) if own not in pairing.labels.values()}
+        chosen = {choose(name, dataset.names, known): name.strip() for name in wanted}
+        if empty := [name for label, name in chosen.items() if label not in present]:
+            pairing.warnings.append(f"not scored, as the data has no objects of them: {', '.join(empty)}")
         present = [label for label in present if label in chosen]
     missing = [label for label in present if pairing.labels.get(label, count) >= count]
     if not present:

@@ -12,6 +12,7 @@ from onnxrep.evaluation.boxes import Boxes, Limits, select
 from onnxrep.graph import Model, Tensor
 from onnxrep.graph.infer import declared
 from onnxrep.heads import Head, decode
+from onnxrep.heads.bare import Anchors
 from onnxrep.heads.cut import cut_at
 from onnxrep.heads.find import Found, NoHead, find_head
 from onnxrep.heads.match import Size, Table
@@ -36,6 +37,11 @@ def reader_for(model: Model, size: Size, anchors: Sequence[float] | str | None, 
     found = _find(model, None)
     if anchors is not None and not (found and found.head):
         found = _find(model, anchors)
+    elif anchors is not None and found and found.head:
+        try:
+            Anchors.stated(anchors).require_same(found.head)
+        except OnnxrepError as error:  # they may be meant for another of the models
+            model.warnings.append(f"{error}, so it was not used")
     head = found.head if found else None
     if head and found and found.table:
         note = f"Read the model's own decoder ({head})."
@@ -80,7 +86,7 @@ def _from_table(table: Table, size: Size) -> Read:
         gate = rows[:, 4] if table.objectness else rows[:, 4 : 4 + table.classes].max(axis=1)
         rows = rows[_checked(gate) >= limits.score]
         found = select(table.boxes(rows, size), _checked(table.scores(rows)), limits, labels)
-        if len(rows) > 10 and np.abs(found.corners).max(initial=0) < 2 and len(found.scores):
+        if len(found.scores) and np.abs(found.corners).max() < 2:
             raise OnnxrepError(f"the boxes in the output {table.tensor!r} are not in pixels")
         return found
 
