@@ -33,12 +33,12 @@ def in_onnxruntime(source: Path, feed: Arrays, outputs: list[str]) -> Arrays:
     return dict(zip(outputs, ort.InferenceSession(model.SerializeToString(), options).run(outputs, feed)))
 
 
-def in_opencv(folder: Path, feed: Arrays) -> Arrays:
+def in_opencv(folder: Path, feed: Arrays, tops: dict[str, str]) -> Arrays:
     net = cv2.dnn.readNetFromCaffe(str(folder / "net.prototxt"), str(folder / "net.caffemodel"))
     for name, values in feed.items():
         net.setInput(values, name)
     names = net.getUnconnectedOutLayersNames()
-    return dict(zip(names, net.forward(names)))
+    return {tops[name]: values for name, values in zip(names, net.forward(names))}
 
 
 def in_caffe(python: str, folder: Path, feed: Arrays) -> Arrays:
@@ -71,10 +71,10 @@ def main() -> int:
         source_feed = {name: feed[blob] for name, blob in table["inputs"].items()}
         found = in_onnxruntime(args.model, source_feed, list(table["outputs"]))
         expected = {blob: found[name] for name, blob in table["outputs"].items()}
-        opencv = largest_error(expected, in_opencv(folder, feed))
+        tops = {row["layer"]: row["top"] for row in table["layers"]}
+        opencv = largest_error(expected, in_opencv(folder, feed, tops))
         caffe = largest_error(expected, in_caffe(args.python, folder, feed))
-    layers = len({row["layer"] for row in table["layers"]})
-    print(f"{args.model.stem}: {layers} layers, {len(expected)} outputs; OpenCV {opencv:.1e}, Caffe 1.0 {caffe:.1e}")
+    print(f"{args.model.stem}: {len(tops)} layers, {len(expected)} outputs; OpenCV {opencv:.1e}, Caffe 1.0 {caffe:.1e}")
     return 0 if opencv <= TOLERANCE and caffe <= TOLERANCE else 1
 
 

@@ -94,7 +94,7 @@ def export_caffe(
     values = onnx_values(net, outcome.result, feed, tops) if tops else {}
     watch = watch_list(lowered)
     watch.tolerance = watch.tolerance if asked.tolerance is None else asked.tolerance
-    check = reader and check_net(net, reader, feed, values, watch)
+    check = check_net(net, reader, feed, values, watch) if reader else None
     if check and check.mismatch:
         raise Mismatch(f"in OpenCV, the Caffe files differ from the model: {check.mismatch}", report)
 

@@ -21,7 +21,7 @@ _MAY_BE_OVERWRITTEN = frozenset({"Convolution", "Deconvolution", "InnerProduct",
 
 
 class Net:
-    """A layer is named after the tensor that it computes, and a blob after the one that it holds in the end."""
+    """A layer is named after the tensor that it computes, and a blob after the first layer that writes it."""
 
     def __init__(self, graph: Graph, name: str) -> None:
         self.name = CaffeNames().fresh(name)
@@ -74,7 +74,7 @@ class Net:
         writable = {layer.tops[0] for layer in self.layers if layer.type in _MAY_BE_OVERWRITTEN}
         for layer in self.layers:
             if layer.type in _ACTIVATIONS and layer.bottoms[0] in writable and readers[layer.bottoms[0]] == 1:
-                blobs[layer.bottoms[0]] = blobs[layer.tops[0]]
+                blobs[layer.tops[0]] = blobs[layer.bottoms[0]]
         return blobs
 
     def onnx_name(self, top: Tensor) -> str:

@@ -58,6 +58,7 @@ class CaffeRunner:
     def __call__(self, feed: np.ndarray | Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         inputs, outputs = self._table["inputs"], self._table["outputs"]
         arrays = [feed] if isinstance(feed, np.ndarray) else [feed[name] for name in inputs]
-        found = self._reader(dict(zip(inputs.values(), arrays, strict=True)), list(outputs.values()))
-        shapes = {row["top"]: row["shape"] for row in self._table["layers"]}
-        return {name: each.reshape(-1, *shapes[blob][1:]) for (name, blob), each in zip(outputs.items(), found)}
+        last_writers = {row["top"]: row for row in self._table["layers"]}  # OpenCV knows layers, not blobs
+        rows = [last_writers[blob] for blob in outputs.values()]
+        found = self._reader(dict(zip(inputs.values(), arrays, strict=True)), [row["layer"] for row in rows])
+        return {name: each.reshape(-1, *row["shape"][1:]) for name, row, each in zip(outputs, rows, found)}
