@@ -33,8 +33,9 @@ def find_images(folder: Path) -> list[Path]:
         visited.add(os.path.realpath(root))
         unseen = (name for name in folders if os.path.realpath(os.path.join(root, name)) not in visited)
         folders[:] = sorted(name for name in unseen if name[0] != ".")
-        found += [Path(root, name) for name in files if name[0] != "." and Path(name).suffix.lower() in SUFFIXES]
-    return sorted(found)
+        images = (name for name in files if name[0] != "." and os.path.splitext(name)[1].lower() in SUFFIXES)
+        found += [Path(root, name) for name in sorted(images)]
+    return found
 
 
 def list_images(folder: Path) -> list[Path]:

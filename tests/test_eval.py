@@ -208,3 +208,25 @@ def test_a_duplicate_is_a_miss_and_a_box_in_a_crowd_is_neither():
     metrics, (only,) = average_precision([truth], [boxes], {0: "thing"})
     assert only.count == 2 and metrics["voc_all_point"] == pytest.approx(0.5 + 0.5 * 2 / 3)
     assert metrics["ap"] == metrics["ap_small"] == pytest.approx((51 + 50 * 2 / 3) / 101)
+
+
+def test_scoring_class_by_class_gives_the_library_s_own_summary():
+    from faster_coco_eval import COCO, COCOeval_faster
+
+    rng, truths, detections, objects, results = np.random.default_rng(0), [], [], [], []
+    for image in range(30):
+        xywh, labels, crowds = rng.uniform(5, 150, (6, 4)), rng.integers(0, 3, 6), rng.random(6) < 0.1
+        near, scores = np.abs(xywh + rng.normal(size=(6, 4)) * 4)[: image % 7], np.sort(rng.random(image % 7))[::-1]
+        corners = [np.hstack([each[:, :2], each[:, :2] + each[:, 2:]]) for each in (xywh, near)]
+        truths.append(Truth(corners[0], labels, crowds, sizes := xywh[:, 2:].prod(axis=1)))
+        detections.append(Boxes(corners[1], scores, labels[: len(near)]))
+        for index, label in enumerate(labels.tolist()):
+            entry = {"id": len(objects) + 1, "image_id": image, "category_id": label}
+            objects.append(entry | {"bbox": xywh[index].tolist(), "area": sizes[index], "iscrowd": int(crowds[index])})
+            results += [entry | {"bbox": near[index].tolist(), "score": scores[index]}] if index < len(near) else []
+    images, categories = ([{"id": n} for n in range(count)] for count in (30, 3))
+    coco = COCO({"images": images, "categories": categories, "annotations": objects})
+    reference = COCOeval_faster(coco, coco.loadRes(results), "bbox")
+    reference.run()
+    metrics, _ = average_precision(truths, detections, dict(enumerate("abc")))
+    assert list(metrics.values())[:6] == pytest.approx(reference.stats[:6]) and min(metrics.values()) > 0

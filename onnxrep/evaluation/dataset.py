@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -56,16 +57,21 @@ def read_lines(path: Path) -> list[str]:
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
 
-def entries(folder: Path) -> list[Path]:
-    """What a folder holds, without what editors and archivers leave there."""
-    found = folder.iterdir() if folder.is_dir() else ()
-    return sorted(path for path in found if not path.name.startswith(".") and path.name != "__MACOSX")
+def _names_in(folder: Path) -> list[str]:
+    """Without what editors and archivers leave there."""
+    found = os.listdir(folder) if folder.is_dir() else ()
+    return sorted(name for name in found if name[0] != "." and name != "__MACOSX")
+
+
+def entries(folder: Path, *suffixes: str) -> list[Path]:
+    """What a folder holds, or that with one of these endings in any letter case."""
+    return [folder / name for name in _names_in(folder) if name.lower().endswith(suffixes or "")]
 
 
 def child(folder: Path, *names: str) -> Path | None:
     """The first of these that a folder holds, in any letter case."""
-    held = {path.name.lower(): path for path in entries(folder)}
-    return next((held[name] for name in names if name in held), None)
+    held = {name.lower(): name for name in _names_in(folder)}
+    return next((folder / held[name] for name in names if name in held), None)
 
 
 def require_images(paths: Iterable[Path], listed_in: Path) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from onnxrep.evaluation.boxes import Boxes, areas, intersections, ious
 from onnxrep.evaluation.results import ClassResult, Metrics
 from onnxrep.extras import needs_extra
+from onnxrep.progress import track
 
 VOC_IOU = 0.5
 _RECALLS = [step / 100 for step in range(101)]
@@ -34,51 +35,53 @@ def coco_library() -> Any:
 def average_precision(
     truths: Sequence[Truth], found: Sequence[Boxes], names: dict[int, str]
 ) -> tuple[Metrics, list[ClassResult]]:
-    """Over the classes in `names`, each of which has an object."""
-    objects = np.concatenate([truth.labels[~truth.crowds] for truth in truths])
+    """Over the classes in `names`, each of which has an object.
+
+    The library is given one class at a time, which takes a fraction of the memory.
+    """
     outcomes = np.concatenate([_voc_outcomes(truth, boxes) for truth, boxes in zip(truths, found)])
-    labels, scores = (np.concatenate([getattr(boxes, part) for boxes in found]) for part in ("labels", "scores"))
-    table = _coco_precision(truths, found, sorted(names))
-    classes = []
-    for place, label in enumerate(sorted(names)):
-        count, own = int((objects == label).sum()), np.flatnonzero((labels == label) & (outcomes >= 0))
-        voc = voc_precision(outcomes[own[np.argsort(-scores[own], kind="stable")]], count)
-        metrics = _coco_metrics(table[:, :, place], by_size=False) | voc
-        curve = table[_AT_50, :, place, 0].round(5).tolist()
-        classes.append(ClassResult(names[label], count, metrics, list(_RECALLS), curve))
+    truth, boxes = Truth(*map(np.concatenate, zip(*truths))), Boxes(*map(np.concatenate, zip(*found)))
+    objects = _columns(truths, truth.corners, area=truth.areas, iscrowd=truth.crowds.astype(int))
+    detections = _columns(found, boxes.corners, area=areas(boxes.corners), score=boxes.scores)
+    classes, tables = [], []
+    for label in track(sorted(names), "scoring"):
+        is_object, own = truth.labels == label, np.flatnonzero(boxes.labels == label)
+        tables.append(table := _coco_precision(_entries(objects, is_object), _entries(detections, own)))
+        count, ranked = (
+            int((is_object & ~truth.crowds).sum()),
+            outcomes[own[np.argsort(-boxes.scores[own], kind="stable")]],
+        )
+        voc = voc_precision(ranked[ranked >= 0], count)
+        curve = table[_AT_50, :, 0].round(5).tolist()
+        classes.append(ClassResult(names[label], count, _coco_metrics(table, by_size=False) | voc, [*_RECALLS], curve))
     means = {key: float(np.mean([each.metrics[key] or 0 for each in classes])) for key in voc}
-    return _coco_metrics(table, by_size=True) | means, classes
+    return _coco_metrics(np.stack(tables, axis=2), by_size=True) | means, classes
 
 
-def _coco_precision(truths: Sequence[Truth], found: Sequence[Boxes], labels: list[int]) -> np.ndarray:
-    """By IoU threshold, recall, class and size; -1 where there is no object."""
+def _columns(images: Sequence[Truth | Boxes], corners: np.ndarray, **others: np.ndarray) -> dict[str, np.ndarray]:
+    """Under COCO's names."""
+    image_ids = np.repeat(np.arange(len(images)), [len(each.labels) for each in images])
+    return {"image_id": image_ids, "bbox": np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]), **others}
+
+
+def _entries(columns: dict[str, np.ndarray], chosen: np.ndarray) -> list[dict[str, Any]]:
+    rows = zip(*(values[chosen].tolist() for values in columns.values()))
+    return [dict(zip(columns, row), id=number, category_id=1) for number, row in enumerate(rows, 1)]
+
+
+def _coco_precision(objects: list[dict[str, Any]], detections: list[dict[str, Any]]) -> np.ndarray:
+    """Of one class, by IoU threshold, recall and size; -1 where there is no object."""
     library = coco_library()
-
-    def collection(images: Sequence[Any], columns: Any) -> Any:
-        entries: list[dict[str, Any]] = []
-        for image, each in enumerate(images):
-            boxes = np.hstack([each.corners[:, :2], each.corners[:, 2:] - each.corners[:, :2]])
-            fields = {"bbox": boxes, "category_id": each.labels, **columns(each)}
-            for row in zip(*(values.tolist() for values in fields.values())):
-                entries.append(dict(zip(fields, row), id=len(entries) + 1, image_id=image))
-        coco = library.COCO()
-        coco.dataset = {
-            "images": [{"id": image} for image in range(len(images))],
-            "categories": [{"id": label} for label in labels],
-            "annotations": entries,
-        }
-        coco.createIndex()
-        return coco
-
-    evaluation = library.COCOeval_faster(
-        collection(truths, lambda truth: {"area": truth.areas, "iscrowd": truth.crowds.astype(int)}),
-        collection(found, lambda boxes: {"area": areas(boxes.corners), "score": boxes.scores}),
-        "bbox",
+    images = [{"id": image} for image in {entry["image_id"] for entry in (*objects, *detections)}]
+    known, found = (
+        library.COCO({"images": images, "categories": [{"id": 1}], "annotations": entries})
+        for entries in (objects, detections)
     )
+    evaluation = library.COCOeval_faster(known, found, "bbox")
     evaluation.params.maxDets = [100]
     evaluation.evaluate()
     evaluation.accumulate()
-    return np.asarray(evaluation.eval["precision"])[..., -1]
+    return np.array(evaluation.eval["precision"][:, :, 0, :, -1])
 
 
 def _coco_metrics(table: np.ndarray, by_size: bool) -> Metrics:

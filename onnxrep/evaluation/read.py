@@ -10,7 +10,7 @@ from onnxrep.errors import OnnxrepError
 from onnxrep.evaluation.dataset import HELD_OUT, Dataset, Sample, child, entries
 from onnxrep.evaluation.read_coco import read_coco
 from onnxrep.evaluation.read_yolo import held_out, images_at, read_yolo, read_yolo_settings, settings_in
-from onnxrep.images import SUFFIXES, find_images
+from onnxrep.images import find_images
 
 _KINDS = "COCO JSON, YOLO labels or a folder for each class"
 
@@ -55,8 +55,7 @@ def _in_folder(path: Path, images: Path | None) -> Dataset:
 
 def _coco_file(root: Path, split: Path) -> Path | None:
     folders = dict.fromkeys(filter(None, (root, child(root, "annotations"), split)))
-    files = [path for folder in folders for path in entries(folder) if path.suffix.lower() == ".json"]
-    files = [path for path in files if _mentions_annotations(path)]
+    files = [path for folder in folders for path in entries(folder, ".json") if _mentions_annotations(path)]
     for word in ("instances", "val"):
         files = [path for path in files if word in str(path.relative_to(root)).lower()] or files
     if len(files) > 1:
@@ -73,8 +72,8 @@ def _by_folder(root: Path, images: list[Path]) -> Dataset | None:
     """Classes in the order of their names, as torchvision's ImageFolder numbers them."""
     names = sorted(path.name for path in entries(root) if path.is_dir())
     labels = {name: label for label, name in enumerate(names)}
-    inside = [(image, labels.get(image.relative_to(root).parts[0])) for image in images]
+    inside = [(image, labels.get(image.parts[len(root.parts)])) for image in images]
     samples = [Sample(image, np.array([label])) for image, label in inside if label is not None]
-    loose = sum(path.suffix.lower() in SUFFIXES for path in entries(root))
+    loose = len(images) - len(samples)
     notes = [f"Left out {loose} images that are in no class's folder."] if loose else []
     return Dataset("classification", samples, names, None, notes) if samples else None

@@ -30,8 +30,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def settings_in(folder: Path) -> Path | None:
     """The folder's data.yaml, under whatever name."""
-    found = [path for path in entries(folder) if path.suffix.lower() in (".yaml", ".yml")]
-    found = [path for path in found if {"names", "nc"} & read_settings(path).keys()]
+    found = [path for path in entries(folder, ".yaml", ".yml") if {"names", "nc"} & read_settings(path).keys()]
     if len(found) > 1:
         raise OnnxrepError(f"{folder} holds {', '.join(path.name for path in found)}; pass one of them to --data")
     return found[0] if found else None
@@ -84,9 +83,9 @@ def images_at(place: Path) -> list[Path]:
 
 def read_yolo(images: list[Path], source: Path, settings: dict[str, Any] | None = None) -> Dataset | None:
     """None if no image has a label file."""
-    labels_for = cache(_label_files)
-    images = list(dict.fromkeys(Path(os.path.abspath(image)) for image in images))
-    files = [labels_for(image.parent).get(image.stem) for image in images]
+    labels_for = cache(lambda folder: _label_files(Path(os.path.abspath(folder))))
+    images = list(dict.fromkeys(images))
+    files = [labels_for(os.path.dirname(image)).get(image.stem) for image in images]
     first = next(filter(None, files), None)
     if first is None:
         return None
@@ -109,7 +108,7 @@ def _label_files(folder: Path) -> dict[str, Path]:
     images = next((each for each in (folder, *folder.parents) if each.name.lower() in ("images", "jpegimages")), None)
     labels = child(images.parent, "labels") if images else child(folder, "labels")
     places = [folder, labels / folder.relative_to(images or folder)] if labels else [folder]
-    return {path.stem: path for place in places for path in entries(place) if path.suffix.lower() == ".txt"}
+    return {path.stem: path for place in places for path in entries(place, ".txt")}
 
 
 def _names(settings: dict[str, Any], folders: list[Path], source: Path) -> list[str]:
