@@ -129,6 +129,8 @@ def test_other_endings_find_the_same(noisy):
     rows = net.Concat(*anchored(net)[1], axis=1)
     with pytest.warns(UserWarning, match="centre, size, objectness, 3 class scores"):
         np.testing.assert_allclose(found(net.model(net.Add(rows, 1e-3)), noisy, iou=0.6)[0], expected[0], atol=1e-2)
+    with pytest.raises(OnnxrepError, match="not a detector of a known form"):
+        found(named(net.model(net.Add(rows, 1e-3)), ["a", "b"]), noisy)
     listed = found(net.model(with_nms(net, rows)), noisy)
     np.testing.assert_allclose(listed[0], expected[0], atol=1e-2)
 

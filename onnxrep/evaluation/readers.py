@@ -15,6 +15,7 @@ from onnxrep.heads import Head, decode
 from onnxrep.heads.bare import Anchors
 from onnxrep.heads.cut import cut_at
 from onnxrep.heads.find import Found, NoHead, find_head
+from onnxrep.heads.head import class_names
 from onnxrep.heads.match import Size, Table
 
 Outputs = Mapping[str, np.ndarray]
@@ -125,6 +126,7 @@ def _guess(model: Model, size: Size, expected_classes: int) -> Reader:
         for axis, objectness in ((-1, True), (-2, False), (-1, False))
         if len(shape) == 3 and (fields := shape[axis] or 0) > 4 + objectness
     ]
+    tables = [table for table in tables if len(class_names(model)) in (0, table.classes)]
     if not tables:
         sizes = ", ".join(str(size or "?") for size in shape)
         raise OnnxrepError(f"the model is not a detector of a known form: its first output has the shape [{sizes}]")
