@@ -49,7 +49,8 @@ def _cropped(node: Node, axis: Axis) -> tuple[Axis, Axis] | None:
         is_clear = node.graph.opset >= 10 and all(
             (pool.extent(size + pool.stride - 1) - 1) * pool.stride < size + pad for size in sizes
         )
-        if len(extra) == 1 and min(extra) >= 0 and (is_clear or not _has_partial_window(pool)):
+        fits = len(extra) == 1 and min(extra) >= 0 and pool.extent(sizes[0]) > 0
+        if fits and (is_clear or not _has_partial_window(pool)):
             return pool, Axis(axis.size and caffe_extent(pool, axis.size), before=-skipped, after=-min(extra))
     return None
 

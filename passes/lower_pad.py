@@ -27,7 +27,9 @@ def lower_pad(node: Node, new: Draft, target: Target) -> Tensor | None:
         raise Refusal("its widths are computed at run time")
     if len(shape) < 3 or any(widths[0]):
         return None
-    if mode in ("edge", "reflect", "wrap") and min(map(min, widths)) >= 0:
+    if mode in ("edge", "reflect", "wrap"):
+        if min(map(min, widths)) < 0:
+            raise Refusal(f"it both crops and pads in {mode} mode")
         for axis, (before, after) in enumerate(widths):
             x = bordered(new, x, axis, before, after, mode)
         return x

@@ -24,7 +24,7 @@ def lower_reductions(node: Node, new: Draft, target: Target) -> Tensor | None:
         after:   x -> GlobalAveragePool -> Flatten, unless it keeps its axes -> y
 
     Also over one of the two, over each in turn, or over both flattened into one. A mean or sum over the channels
-    becomes a 1x1 Conv.
+    becomes a 1x1 Conv, and their maximum a series of Splits in half and Maxes.
     """
     if not target.objections(node):
         return None
@@ -35,11 +35,13 @@ def lower_reductions(node: Node, new: Draft, target: Target) -> Tensor | None:
     shape = x.shape or ()
     axes = list(range(2, len(shape))) if is_global else axes
     count = prod(shape[axis] or 0 for axis in axes)
-    if not axes or 0 in axes or (1 in axes and (len(axes) > 1 or node.op == "ReduceMax")):
+    if not axes or 0 in axes or (1 in axes and len(axes) > 1):
         raise Refusal("no pool or convolution reduces these axes")
     if not count and (node.op == "ReduceSum" or not is_global):
         raise Refusal(DYNAMIC)
-    if axes == [1] and (found := layout(x, 1)):
+    if axes == [1] and node.op == "ReduceMax":
+        y = _largest_channel(new, x, count)
+    elif axes == [1] and (found := layout(x, 1)):
         weight = np.full((1, count, *[1] * len(found[1])), 1 / count)
         y = layer_of(new, x, Affine(count, 1, 1, tuple(found[1]), weight.copy))
     elif is_global:
@@ -48,6 +50,16 @@ def lower_reductions(node: Node, new: Draft, target: Target) -> Tensor | None:
         y = new.op(_POOLS[node.op], x, kernel_shape=[shape[i] if i in axes else 1 for i in range(2, len(shape))])
     y = scaled(new, y, count) if node.op == "ReduceSum" else y
     return y if y.rank == node.output.rank else reshaped(new, y, (node.output.shape or ())[1:], target)
+
+
+def _largest_channel(new: Draft, x: Tensor, channels: int) -> Tensor:
+    left_over = []
+    while channels > 1:
+        channels, odd = divmod(channels, 2)
+        first, second, *last = new.split(x, [channels, channels] + [1] * odd)
+        x = new.op("Max", first, second)
+        left_over += last
+    return new.op("Max", x, *left_over) if left_over else x
 
 
 def _axes(node: Node) -> list[int]:

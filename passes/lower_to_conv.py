@@ -9,6 +9,10 @@ from onnxrep.targets.rule import lowering
 from onnxrep.targets.target import OPERATOR
 
 _OPS = frozenset({"Slice", "Gather", "Pad", "SpaceToDepth", "AveragePool", "Concat"})
+_PICKS = {
+    "Slice": "no convolution cuts the batch, runs backwards, or cuts a dynamic size to a fixed one",
+    "Gather": "a convolution can gather only a constant list of channels",
+}
 
 
 @lowering(_OPS, mends=(OPERATOR, "symmetric_pads", "rounds_up", "max_dilation"), looks_back=True)
@@ -39,4 +43,6 @@ def lower_to_conv(node: Node, new: Draft, target: Target) -> Tensor | None:
     except Refusal:
         if path is None:
             raise
+    if path is None and node.op in _PICKS:
+        raise Refusal(_PICKS[node.op])
     return path and layer_of(new, path.source, path.affine)

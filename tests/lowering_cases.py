@@ -152,6 +152,7 @@ lowers("norm of a vector", lambda n: n.norm(n.Relu(n.x)), "Relu BatchNormalizati
 lowers("excite", excite, "GlobalAveragePool Flatten Gemm Relu Reshape Mul", shape=BATCH)
 lowers("gate added", lambda n: n.Add(gate(n), n.x), "GlobalAveragePool Sigmoid ConvTranspose Add")
 lowers("mask", lambda n: n.Mul(n.x, n.Sigmoid(n.ReduceMean(n.x, axes=[1]))), "Conv Sigmoid Conv Mul", shape=SIDES)
+lowers("largest channel", lambda n: n.ReduceMax(n.x, axes=[1]), "Split Max Split Max Max", shape=(1, 7, 3, 4))
 lowers("rows", lambda n: n.Mul(n.x, n.ReduceMax(n.x, axes=[-1])), "MaxPool ConvTranspose Mul")
 refuses("a constant for each pixel", lambda n: n.Add(n.x, n.normal(6, 8)), "varies over more than the channels")
 
@@ -229,6 +230,9 @@ refuses("long kernel", lambda n: n.conv(n.x, kernel=(1, 257)), "its kernel is 25
 lowers("pool that rounds down", lambda n: pool(n, "MaxPool", 3, 2, [1] * 4), "MaxPool Conv")
 lowers("pool, opset 9", lambda n: pool(n, "MaxPool", 3, 2, [1] * 4), "MaxPool Conv", opset=9)
 lowers("pool at dynamic sizes", lambda n: pool(n, "MaxPool", 2, 2, [0] * 4), "MaxPool Conv", shape=SIDES)
+lowers(
+    "pool over one pixel", lambda n: pool(n, "MaxPool", 3, 2, [0] * 4, ceil_mode=1), "MaxPool Conv", shape=(1, 4, 2, 2)
+)
 lowers("pool that fits", lambda n: pool(n, "MaxPool", 2, 2, [0] * 4), "MaxPool")
 lowers("pool padded at the end", lambda n: pool(n, "MaxPool", 3, 2, [0, 0, 1, 1]), "MaxPool")
 lowers("pool of tiny YOLO", lambda n: pool(n, "MaxPool", 2, 1, [0, 0, 1, 1]), "MaxPool Conv")

@@ -225,7 +225,7 @@ def test_allow_illegal_passes_the_limits_of_the_chip(cli):
 @pytest.mark.parametrize(
     ("shape", "arguments", "cause"),
     [
-        (("n", 3, "h", "w"), ["out"], "--input-shape 1,3,"),
+        (("n", 3, "h", "w"), ["out"], "--input-shape 1,3,H,W"),
         ((1, 3, 8, 8), ["model1.onnx"], "is not a folder"),
         ((1, 3, 8, 8), ["out", "--dump", "model1.onnx/dump"], "is not a folder"),
         ((1, 3, 8, 8), ["out", "--calibrate", "missing"], "no folder missing"),

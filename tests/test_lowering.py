@@ -100,7 +100,6 @@ def test_a_skipped_lowering_is_named():
 
 def test_a_lowering_runs_alone_on_a_graph():
     import onnx_graphsurgeon as gs
-
     from onnxrep.passes.lower_resize import lower_resize
 
     n = Net()

@@ -128,7 +128,7 @@ def _fixed(model: Model) -> Shapes:
         raise OnnxrepError("the model has no input")
     for x in model.graph.inputs:
         if not x.shape or None in x.shape[1:]:
-            sizes = ",".join(str(size or ("N" if axis else 1)) for axis, size in enumerate(x.shape or (None,) * 4))
+            sizes = ",".join(str(size or letter) for size, letter in zip(x.shape or (None,) * 4, "1CHWDEFG"))
             raise OnnxrepError(f"Caffe needs fixed sizes, and {x.name!r} is dynamic; pass --input-shape {sizes}")
     return {x.name: [size or 1 for size in x.shape or ()] for x in model.graph.inputs}
 

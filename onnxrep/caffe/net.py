@@ -40,7 +40,7 @@ class Net:
         self.inputs = list(graph.inputs)
         self.outputs = [self._as_output(tensor) for tensor in dict.fromkeys(graph.outputs)]
         names = CaffeNames()
-        tops = dict.fromkeys((*self.outputs, *(top for layer in self.layers for top in layer.tops)))
+        tops = dict.fromkeys((*self.inputs, *self.outputs, *(top for layer in self.layers for top in layer.tops)))
         self.names = {top: names.fresh(top.name) for top in tops}
         for layer in self.layers:
             layer.name = self.names[layer.tops[0]]

@@ -117,6 +117,8 @@ def symmetric_pads(node: Node, _: bool) -> str | None:
 @constraint(bool, POOLS)
 def rounds_up(node: Node, _: bool) -> str | None:
     for axis in axes_of(node):
+        if axis.size and axis.extent(axis.size) < 1:
+            return "its window is larger than its padded input"
         if any(pooled_extent(node, axis, size) != caffe_extent(axis, size) for size in axis.sizes(axis.stride)):
             return "the target rounds a pool's output size up, and would give another size"
     return None

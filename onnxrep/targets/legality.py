@@ -19,7 +19,7 @@ def illegal_nodes(model: Model, target: Target, refusals: Mapping[Node, str] | N
     graph = model.graph
     reasons = {node: next(iter(found.values())) for node in graph.nodes if (found := target.objections(node))}
     for node, refusal in (refusals or {}).items():
-        if node in reasons and refusal != reasons[node]:
+        if node in reasons and reasons[node] not in refusal:
             reasons[node] += f", and {refusal}"
     cuts = _cuts(model, reasons) if reasons else {}
     is_dynamic = any(tensor.size is None for tensor in graph.inputs)

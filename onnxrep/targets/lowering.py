@@ -20,7 +20,7 @@ from onnxrep.targets.target import Target
 # Those that absorb several nodes come before those that would lower each one alone.
 _ORDER = (
     *("lower_shuffles", "drop_expands", "pad_inside_pools", "slices_to_split", "lower_reductions", "lower_reshapes"),
-    *("lower_average_pool", "lower_to_conv", "lower_resize", "lower_pad", "lower_max_pool", "split_to_slices"),
+    *("lower_average_pool", "lower_resize", "lower_pad", "lower_to_conv", "lower_max_pool", "split_to_slices"),
     *("lower_products", "lower_transpose", "lower_activations", "lower_bounds", "lower_arithmetic"),
     *("spread_broadcasts", "even_padding", "join_groups"),
 )

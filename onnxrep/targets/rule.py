@@ -30,7 +30,7 @@ class Lowering:
 
     def __call__(self, node: Node, new: Draft, target: Target | None = None) -> Result:
         target, data = target or _default_target(), next((x for x in node.inputs if not x.is_constant), None)
-        if data is None or data.dtype not in FLOATS or data.shape is None or 0 in data.shape:
+        if data is None or data.dtype not in FLOATS or data.shape is None or 0 in (data.size, node.output.size):
             return None
         fires = self.looks_back or any(key in self.mends for key in target.objections(node))
         return self.rewrite(node, new, target) if fires else None
