@@ -34,8 +34,9 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int =
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, title in enumerate(header):
         table.add_column(Text(printable(title)), justify="left" if index < left else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    console = Console()
-    console.size = console.size if console.is_terminal else (1000, 25)
+    console, cells = Console(), [[printable(cell) for cell in row] for row in rows]
+    if not console.is_terminal:  # nothing wraps, and rich lays out one tall row much faster than many
+        console.size, cells = (100_000, 25), [["\n".join(column) for column in zip(*cells)]]
+    for row in cells:
+        table.add_row(*map(Text, row))
     console.print(table)
