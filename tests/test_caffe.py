@@ -96,6 +96,11 @@ def test_names_are_short_unique_plain_and_no_directives(tmp_path):
     assert {path.stem for path in (tmp_path / "dump").iterdir()} == set(names)
 
 
+def test_a_long_name_loses_its_repeated_scopes_and_then_whole_words():
+    wishes = ["/layer1/layer1.0/conv1/Conv_output_0", "/detector/backbone.0/backbone.0.0/act/Sigmoid_output_0"]
+    assert [*map(CaffeNames().fresh, wishes)] == ["layer1_0_conv1_Conv", "backbone_0_0_act_Sigmoid"]
+
+
 def test_many_names_with_one_ending_stay_apart():
     names = CaffeNames()
     found = {names.fresh(f"{index}/{'x' * 40}") for index in range(2000)}

@@ -17,8 +17,8 @@ class CaffeNames:
         self._tries: Counter[str] = Counter()
 
     def fresh(self, wish: str) -> str:
-        stem = re.sub(r"_output(_0)?$", "", re.sub(r"[^A-Za-z0-9]+", "_", wish)).strip("_")
-        key = stem[-LONGEST_NAME:].lower()
+        stem = re.sub(r"_output(_0)?$", "", re.sub(r"[^A-Za-z0-9]+", "_", _without_echoes(wish))).strip("_")
+        key = _fitted(stem).lower()
         while True:
             self._tries[key] += 1
             name = _fitted(stem if self._tries[key] == 1 else f"{stem}_{self._tries[key]}")
@@ -27,6 +27,14 @@ class CaffeNames:
                 return name
 
 
+def _without_echoes(path: str) -> str:
+    """PyTorch repeats a scope in the next one, as in /layer1/layer1.0/conv."""
+    scopes = path.split("/")
+    return "/".join(scope for scope, inner in zip(scopes, [*scopes[1:], ""]) if not inner.startswith(f"{scope}."))
+
+
 def _fitted(name: str) -> str:
+    if len(name) > LONGEST_NAME and (whole_words := re.search(r"_([A-Za-z].*)", name[-LONGEST_NAME - 1 :])):
+        return whole_words[1]
     name = name[-LONGEST_NAME:].lstrip("_")
     return name if name[:1].isalpha() else "n" + name[1 - LONGEST_NAME :]

@@ -21,7 +21,7 @@ _MAY_BE_OVERWRITTEN = frozenset({"Convolution", "Deconvolution", "InnerProduct",
 
 
 class Net:
-    """A layer is named after the tensor that it computes, and a blob after the first layer that writes it."""
+    """A layer is named after what it computes, and a blob after the first layer that writes it."""
 
     def __init__(self, graph: Graph, name: str) -> None:
         self.name = CaffeNames().fresh(name)
@@ -39,9 +39,7 @@ class Net:
                     raise OnnxrepError(f"cannot write the node {node.label!r} for Caffe: {refusal}") from None
         self.inputs = list(graph.inputs)
         self.outputs = [self._as_output(tensor) for tensor in dict.fromkeys(graph.outputs)]
-        names = CaffeNames()
-        tops = dict.fromkeys((*self.inputs, *self.outputs, *(top for layer in self.layers for top in layer.tops)))
-        self.names = {top: names.fresh(top.name) for top in tops}
+        self.names = self._names()
         for layer in self.layers:
             layer.name = self.names[layer.tops[0]]
         self.blobs = self._blobs()
@@ -67,6 +65,15 @@ class Net:
             raise OnnxrepError(f"the output {tensor.name!r} is a constant, which Caffe cannot hold; --outputs drops it")
         is_last = not tensor.users and tensor.producer is not None and len(tensor.producer.outputs) == 1
         return tensor if is_last else self._view("Power", tensor, tensor.name, tensor.shape)
+
+    def _names(self) -> dict[Tensor, str]:
+        """A fused convolution's tensor is named after the norm or the sum that it took in, so its node names it."""
+        wishes = {top: top.name for top in (*self.inputs, *self.outputs)}
+        for layer in self.layers:
+            for top in layer.tops:
+                wishes.setdefault(top, layer.node if layer.node and layer.type == "Convolution" else top.name)
+        names = CaffeNames()
+        return {top: names.fresh(wish) for top, wish in wishes.items()}
 
     def _blobs(self) -> dict[Tensor, str]:
         """An activation overwrites its bottom where nothing else needs that."""
