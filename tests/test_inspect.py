@@ -7,6 +7,7 @@ import onnx_tool
 import pytest
 from graphs import Net
 from onnx import helper, numpy_helper
+from PIL import Image
 
 import onnxrep
 from onnxrep import OnnxrepError
@@ -221,3 +222,29 @@ def test_cutting_the_head_leaves_out_the_decoder_and_the_auxiliary_heads():
     whole, cut = inspected(DETECTOR).costs, inspected(DETECTOR, cut_head=True).costs
     assert cut.operators["Conv"] == whole.operators["Conv"] - 4 * 2
     assert "Pow" in whole.operators and "Pow" not in cut.operators and cut.parameters < whole.parameters
+
+
+def test_int8_puts_the_layer_with_an_outlier_first(cli):
+    net = Net()
+    kernel = net.normal(4, 4, 3, 3) / 6
+    kernel[0, 0, 1, 1] = 100
+    harmed = net.Conv(net.Relu(net.conv(net.x)), kernel, pads=[1] * 4)
+    model = net.model(net.conv(net.Relu(net.Mul(harmed, np.array([0.01, 1, 1, 1]).reshape(4, 1, 1)))))
+    np.savez("samples.npz", x=net.normal(8, 4, 9, 10))
+    ran = cli("inspect", model, "--int8", "--calibrate", "samples.npz", "--html", "page.html")
+    result = inspected(model, int8=True, calibrate="samples.npz").int8
+    rows = [line.split() for line in ran.out.splitlines() if line.startswith("/conv")]
+    assert len(rows) == 3 and rows[0][:3] == ["/conv2", "Conv", f"{result.layers[0].weights_per_tensor:.2%}"]
+    assert f"{result.per_tensor:.2%}" in ran.out and f"{result.per_channel:.2%}" in Path("page.html").read_text("utf-8")
+
+
+def test_the_preprocessing_flags_reach_the_calibration_images(tmp_path):
+    net = Net((1, 3, 8, 8))
+    model = net.model(net.conv(net.Relu(net.conv(net.x, 3))))
+    pixels = net.rng.integers(0, 256, (4, 8, 8, 3), np.uint8)
+    for index, image in enumerate(pixels):
+        Image.fromarray(image).save(tmp_path / f"{index}.png")
+    arrays = (pixels[..., ::-1].transpose(0, 3, 1, 2) - 128.0) / 64
+    from_images = inspected(model, int8=True, calibrate=tmp_path, mean=128, std=64, swap_rb=True).int8
+    assert from_images == inspected(model, int8=True, calibrate=arrays).int8
+    assert from_images != inspected(model, int8=True, calibrate=tmp_path).int8
