@@ -42,11 +42,9 @@ def fuse_file(model: ModelSource, output: StrPath | None, **options: Any) -> Rep
         require_writable(path)
     outcome = run_pipeline(model, Options(**options))
     if path:
-        source = outcome.model.path
-        replaces_source = source is not None and source.resolve() == path.resolve()
-        if not replaces_source:
-            require_writable(path, outcome.model.data_files)
-        write_model(outcome.result, path, () if replaces_source else outcome.model.data_files)
+        # The source's data stays even when the source is replaced, since a copy of the model would name it too.
+        require_writable(path, outcome.model.data_files)
+        write_model(outcome.result, path, outcome.model.data_files)
     return outcome.report
 
 

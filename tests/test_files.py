@@ -103,6 +103,13 @@ def test_external_data_that_is_not_beside_the_model(cli, location, cause):
     assert_refused(cli("fuse", "inner/in.onnx", "out.onnx"), cause)
 
 
+def test_fusing_in_place_leaves_the_data_that_a_backup_needs(cli):
+    save_with_data(block(32), "model.onnx", "model.onnx.data")
+    Path("backup.onnx").write_bytes(Path("model.onnx").read_bytes())
+    onnxrep.fuse_file("model.onnx", "model.onnx")
+    assert_same(onnx.load("backup.onnx"), onnx.load("model.onnx"))
+
+
 def test_a_result_past_the_limit_never_overwrites_data_that_the_input_needs(tmp_path):
     save_with_data(block(32), tmp_path / "in.onnx", "out.onnx.data")
     model = load(tmp_path / "in.onnx")
