@@ -1,4 +1,4 @@
-"""Timing a command as a whole process."""
+"""Timing a command as a whole process, and the models to time it on."""
 
 from __future__ import annotations
 
@@ -7,9 +7,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+
+SAMPLES = Path(__file__).parent.parent / "samples"
 
 
 class Usage(NamedTuple):
@@ -35,3 +38,11 @@ def measure(command: Sequence[str | Path], timeout: float = 600) -> Usage:
             env=environment,
         )
         return Usage(time.perf_counter() - start, int(usage.read().split()[-1]) / 1024, done.returncode)
+
+
+@contextmanager
+def sample_models() -> Iterator[list[Path]]:
+    with tempfile.TemporaryDirectory() as folder:
+        repvgg = Path(folder, "repvgg_a0.onnx")
+        subprocess.run([sys.executable, SAMPLES / "repvgg_a0.py", repvgg], check=True)
+        yield [SAMPLES / "yolov5_repvgg" / "detector.onnx", repvgg]

@@ -5,16 +5,16 @@ from __future__ import annotations
 import argparse
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import onnx
-from processes import measure, program
+from onnx.external_data_helper import save_external_data, set_external_data
+from processes import SAMPLES, measure, program
 
 from onnxrep.cli.show import show_table
 
-sys.path.append(str(Path(__file__).parent.parent / "samples"))
+sys.path.append(str(SAMPLES))
 from repvgg_a0 import Builder  # noqa: E402
 
 CHANNELS = 4
@@ -50,12 +50,29 @@ def row(name: str, path: Path) -> list[str]:
     return cells
 
 
-def saved(shape: Callable[[Builder], str], channels: int, path: Path, external: bool = False) -> Path:
-    net = Builder()
+class StreamingBuilder(Builder):
+    """Appends each weight to a data file, so that the model is never in memory."""
+
+    def __init__(self, data: Path) -> None:
+        super().__init__()
+        self.data = data
+
+    def weight(self, values: np.ndarray) -> str:
+        name = super().weight(values)
+        tensor = self.weights.pop()
+        set_external_data(tensor, self.data.name)
+        self.data.touch()
+        save_external_data(tensor, str(self.data.parent))
+        tensor.ClearField("raw_data")
+        self.weights.append(
+            onnx.TensorProto.FromString(tensor.SerializeToString())
+        )  # protobuf frees only whole messages
+        return name
+
+
+def save(net: Builder, output: str, channels: int, path: Path) -> None:
     dims = [1, channels, 4, 4]
-    model = net.model(dims, shape(net), dims)
-    onnx.save(model, path, save_as_external_data=external, location="weights.bin")
-    return path
+    onnx.save(net.model(dims, output, dims), path)
 
 
 def main() -> None:
@@ -67,11 +84,13 @@ def main() -> None:
         path = Path(folder, "in.onnx")
         for shape in (stacked_blocks, one_chain, one_sum):
             for nodes in arguments.nodes:
-                saved(lambda net: shape(net, nodes), CHANNELS, path)  # noqa: B023
+                net = Builder()
+                save(net, shape(net, nodes), CHANNELS, path)
                 rows.append(row(f"{shape.__name__.replace('_', ' ')}, {nodes:,} nodes", path))
         if arguments.large:
-            saved(lambda net: stacked_blocks(net, 9 * 60, 1024), 1024, path, external=True)
-            rows.append(row(f"stacked blocks, {path.with_name('weights.bin').stat().st_size / 1e9:.2f} GB", path))
+            net = StreamingBuilder(path.with_name("weights.bin"))
+            save(net, stacked_blocks(net, 9 * 60, 1024), 1024, path)
+            rows.append(row(f"stacked blocks, {net.data.stat().st_size / 1e9:.2f} GB", path))
     show_table(("model", "unchecked s", "MB", "checked s", "MB"), rows)
 
 

@@ -1,0 +1,56 @@
+"""Each command as a whole process, and its library function once it is imported, on a small model and a larger one."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from processes import SAMPLES, measure, program, sample_models
+
+import onnxrep
+from onnxrep.benchmark import time_interleaved
+from onnxrep.cli.show import show_table
+
+SCENES = SAMPLES / "yolov5_repvgg" / "scenes"
+ROUNDS = 3
+Job = tuple[list[str | Path], Callable[[], object]]
+
+
+def jobs(model: Path, folder: Path) -> Iterator[tuple[str, Job]]:
+    out, is_detector = folder / "out.onnx", model.stem == "detector"
+    cut = ["--cut-head"] if is_detector else []
+    fuse = partial(onnxrep.fuse_file, model, out)
+    yield "fuse --no-verify", (["fuse", model, out, "--no-verify"], partial(fuse, verify=False))
+    yield "fuse", (["fuse", model, out], fuse)
+    yield "verify", (["verify", model, out], partial(onnxrep.verify, model, out))
+    yield "inspect", (["inspect", model], partial(onnxrep.inspect, model))
+    lower = partial(fuse, target="nnie", cut_head=is_detector)
+    yield "fuse --target nnie", (["fuse", model, out, "--target", "nnie", *cut], lower)
+    export = partial(onnxrep.export_caffe, model, folder, cut_head=is_detector)
+    yield "caffe", (["caffe", model, folder, *cut], export)
+    if is_detector:
+        yield "eval", (["eval", model, "--data", SCENES], partial(onnxrep.evaluate, model, data=SCENES))
+
+
+def timed(arguments: list[str | Path]) -> list[str]:
+    usage = min(measure([program("onnxrep"), *arguments]) for _ in range(ROUNDS))
+    if usage.status:
+        sys.exit(f"onnxrep {arguments[0]} exited with {usage.status}")
+    return [f"{usage.seconds:.2f}", f"{usage.megabytes:.0f}"]
+
+
+def main() -> None:
+    rows = [["--help", "", *timed(["--help"]), ""]]
+    with sample_models() as models, tempfile.TemporaryDirectory() as folder:
+        for model in models:
+            for name, (arguments, call) in jobs(model, Path(folder)):
+                (latency,) = time_interleaved([call], ROUNDS, warmup=1)
+                rows.append([name, model.stem, *timed(arguments), f"{latency.fastest_ms / 1000:.2f}"])
+    show_table(("command", "model", "process s", "MB", "library s"), rows, left=2)
+
+
+if __name__ == "__main__":
+    main()
