@@ -4,7 +4,7 @@ from onnxrep.errors import Refusal
 from onnxrep.graph import Draft, Node, Tensor
 from onnxrep.regions import Path, in_series, steps_into
 from onnxrep.targets import Target
-from onnxrep.targets.build import layer_of
+from onnxrep.targets.build import layer_of, reshaped, zeros
 from onnxrep.targets.rule import lowering
 from onnxrep.targets.target import OPERATOR
 
@@ -29,6 +29,8 @@ def lower_to_conv(node: Node, new: Draft, target: Target) -> Tensor | None:
     """
     if node.op != "Concat" and not target.objections(node):
         return None
+    if node.op == "Gather" and (channel := _one_channel(node, new, target)):
+        return channel
     steps: list[Path] = []
     path = None
     try:
@@ -46,3 +48,14 @@ def lower_to_conv(node: Node, new: Draft, target: Target) -> Tensor | None:
     if path is None and node.op in _PICKS:
         raise Refusal(_PICKS[node.op])
     return path and layer_of(new, path.source, path.affine)
+
+
+def _one_channel(node: Node, new: Draft, target: Target) -> Tensor | None:
+    """`x[:, i]` drops the axis, which an Unsqueeze usually puts back."""
+    x, index = node.inputs[0], node.inputs[1].value
+    shape = x.shape or ()
+    if index is None or index.ndim or len(shape) != 4 or node.attrs.get("axis", 0) % 4 != 1 or not shape[1]:
+        return None
+    weight = zeros(1, shape[1], 1, 1)
+    weight[0, index % shape[1]] = 1
+    return reshaped(new, new.op("Conv", x, weight, kernel_shape=[1, 1]), shape[2:], target)

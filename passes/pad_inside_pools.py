@@ -23,7 +23,8 @@ def pad_inside_pools(node: Node, new: Draft, target: Target) -> Tensor | None:
     if pad is None or pad.op != "Pad" or pad.attrs.get("mode", "constant") != "constant" or not target.objections(pad):
         return None
     axes, widths = window(node), pad_widths(pad, node.inputs[0].rank or 0)
-    if len(node.outputs) > 1 or attrs.get("ceil_mode") or widths is None or any(map(any, widths[:2])):
+    rounds_up = attrs.pop("ceil_mode", 0) and any(axis.stride > 1 for axis in axes)
+    if len(node.outputs) > 1 or rounds_up or widths is None or any(map(any, widths[:2])):
         return None
     fill, lowest = pad.argument(2, "value", 0.0), np.finfo(NUMPY_TYPES[node.output.dtype]).min
     if fill is None or not (np.all(fill <= lowest) if node.op == "MaxPool" else not np.any(fill)):

@@ -1,6 +1,6 @@
 """Export a model with `onnxrep caffe`, and compare its files with the ONNX source in OpenCV and in Caffe 1.0.
 
-    micromamba create -y -p caffe-env -c conda-forge caffe
+    micromamba create -y -p ./caffe-env -c conda-forge caffe
     for name in core imgproc imgcodecs; do ln -s libopencv_$name.so caffe-env/lib/libopencv_$name.so.4.2; done
     python scripts/check_caffe.py caffe-env/bin/python best.onnx --cut-head
 

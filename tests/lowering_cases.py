@@ -79,6 +79,18 @@ def excite(n):
     return n.Mul(n.x, n.Expand(n.Reshape(squeezed, n.Concat(size(n, n.x, 0), ints(4, 1, 1), axis=0)), n.Shape(n.x)))
 
 
+def attend(n, **conv):
+    """ECA, as its authors write it."""
+    row = n.Transpose(n.Squeeze(n.GlobalAveragePool(n.x), ints(3)), perm=[0, 2, 1])
+    mixed = n.Transpose(n.Conv(row, n.normal(1, 1, 3), **conv), perm=[0, 2, 1])
+    return n.Mul(n.x, n.Sigmoid(n.Unsqueeze(mixed, ints(3))))
+
+
+def along_rows(n):
+    first = n.Relu(n.Conv(n.Reshape(n.x, ints(1, 4, 48)), n.normal(6, 2, 3), n.normal(6), group=2, strides=[2]))
+    return n.Flatten(n.Sigmoid(n.Conv(first, n.normal(2, 6, 2))))
+
+
 def shuffle(n):
     rows, columns = size(n, n.x, 2), size(n, n.x, 3)
     return view(n, n.Transpose(view(n, n.x, 2, 2, rows, columns), perm=[0, 2, 1, 3, 4]), -1, rows, columns)
@@ -202,6 +214,8 @@ lowers("halves as outputs", lambda n: [cut(n, n.x, 3, 8, 3), cut(n, n.x, 0, 3, 3
 lowers("some channels", lambda n: cut(n, n.x, 1, 3), "Conv")
 lowers("crop", lambda n: cut(n, cut(n, n.x, 1, -2, 2), 2, END, 3, 3), "Conv")
 lowers("gather", lambda n: n.Gather(n.x, ints(2, 0, -1), axis=1), "Conv")
+lowers("one channel", lambda n: n.Unsqueeze(n.Gather(n.x, np.array(-2), axis=1), ints(1)), "Conv", shape=BATCH)
+refuses("one row", lambda n: n.Gather(n.x, np.array(1), axis=2), "constant list of channels")
 lowers("split", lambda n: n.Mul(*n.Split(n.x, ints(2, 2), axis=1, outputs=2)), "Split Mul")
 lowers("uneven split", lambda n: n.Split(n.x, axis=-1, num_outputs=3, outputs=3), "Split", opset=18)
 lowers("unused part", lambda n: n.Split(n.x, ints(1, 3), axis=1, outputs=2)[1], "Conv")
@@ -223,6 +237,10 @@ lowers(
     "same, transposed", lambda n: n.ConvTranspose(n.x, n.normal(4, 3, 3, 3), strides=[2, 2], auto_pad="SAME_UPPER"), UP
 )
 lowers("too many groups", lambda n: n.conv(n.x, 2050, 2050, 1, group=2050), "Conv", shape=(1, 2050, 2, 2))
+ECA = "GlobalAveragePool Reshape Conv Reshape Sigmoid Mul"
+lowers("channel attention", lambda n: attend(n, pads=[1, 1]), ECA, shape=SIDES)
+lowers("channel attention, uneven", lambda n: attend(n, pads=[3, 1], dilations=[2]), ECA)
+lowers("1-D between reshapes", along_rows, "Reshape Conv Relu Conv Sigmoid Flatten")
 refuses("1-D", lambda n: n.conv(n.x, rank=1), "it is 1-D", shape=(1, 4, 9))
 refuses("too wide", lambda n: n.Relu(n.x), "4097 wide", shape=(1, 1, 1, 4097))
 refuses("long kernel", lambda n: n.conv(n.x, kernel=(1, 257)), "its kernel is 257")
@@ -252,6 +270,11 @@ lowers(
     "pool padded with minus infinity",
     lambda n: pool(n, "MaxPool", 3, 2, [0] * 4, n.Pad(n.x, ints(0, 0, 0, 0, 0, 0, 1, 1), -np.inf)),
     "MaxPool",
+)
+lowers(
+    "padded pool with nothing to round",
+    lambda n: pool(n, "MaxPool", 2, 1, [0] * 4, n.Pad(n.x, ints(0, 0, 0, 0, 0, 0, 1, 1), -np.inf), ceil_mode=1),
+    "MaxPool Conv",
 )
 refuses("dilated pool", lambda n: pool(n, "MaxPool", 2, 1, [0] * 4, dilations=[2, 2]), "its dilation is 2")
 refuses("17 outputs", lambda n: [n.Relu(n.x) for _ in range(17)], "it has 17")

@@ -22,7 +22,7 @@ _ORDER = (
     *("lower_shuffles", "drop_expands", "pad_inside_pools", "slices_to_split", "lower_reductions", "lower_reshapes"),
     *("lower_average_pool", "lower_resize", "lower_pad", "lower_to_conv", "lower_max_pool", "split_to_slices"),
     *("lower_products", "lower_transpose", "lower_activations", "lower_bounds", "lower_arithmetic"),
-    *("spread_broadcasts", "even_padding", "join_groups"),
+    *("lower_conv_1d", "spread_broadcasts", "even_padding", "join_groups"),
 )
 LOWERINGS: list[Pass] = [getattr(import_module(f"onnxrep.passes.{name}"), name) for name in _ORDER]
 _MERGEABLE = LIFTED_OPS | SUM_OPS | {"Concat"}
@@ -49,8 +49,12 @@ def lower(run: Run, target: Target) -> None:
         stranded = (n for n in graph.nodes if any(_mends(each, n, key) for key in target.objections(n)))
         refusals |= dict.fromkeys(stranded, f"--only or --skip leaves out {each.name}")
     run.report.illegal = illegal_nodes(model, target, refusals)
+    if not run.report.illegal:
+        model.notes.append(f"Lowered for {target.name}: every node is legal.")
     if count := sum(map(_is_silu, graph.nodes)):
-        model.notes.append(f"Kept {count} SiLU exact, as Sigmoid and Mul. --relu is faster on the chip, but not exact.")
+        model.notes.append(
+            f"Kept {count} SiLU exact, as Sigmoid and Mul. --relu makes each one layer, but is not exact."
+        )
 
 
 def _attempt(each: Pass, target: Target, refusals: dict[Node, str], node: Node, new: Draft) -> Result:
