@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from detectors import anchor_free, image_net
 from graphs import Net, fused, ops
 from lowering_cases import cut, gate, loud, resize
 
@@ -130,3 +131,16 @@ def test_a_mistake_in_the_file_gets_one_line(cli, target, text, cause):
     n = Net()
     status, _, err = cli("fuse", n.model(n.Relu(n.x)), "out.onnx", "--target", target(text))
     assert status == 2 and cause in err and err.count("\n") == 1
+
+
+@pytest.mark.parametrize("options", [{"target": "nnie"}, {"cut_head": True}])
+def test_an_unknown_decoder_gets_the_outputs_that_end_the_graph_before_it(options):
+    n = image_net()
+    maps, decoded = anchor_free(n, joined=False)
+    source = n.model(n.Add(decoded, 0.5))
+    with pytest.raises(onnxrep.OnnxrepError) as caught:
+        onnxrep.fuse(source, **options)
+    advice = caught.value.report.illegal[0] if "target" in options else caught.value
+    outputs = re.search(r"--outputs (\S+)", str(advice))[1].split(",")
+    assert sorted(outputs) == sorted(maps)
+    assert onnxrep.fuse(source, target="nnie", outputs=outputs).report.illegal == []

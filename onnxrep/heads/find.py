@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -70,9 +71,10 @@ def _search(model: Model, anchors: Anchors | None) -> Found:
     matches = Matcher(tail, maps, (width, height)).heads() if "Sigmoid" in ops else []
     if not matches:
         fixed = "" if image.size else "if it runs at one size only, pass --input-shape; otherwise "
+        ends = shlex.quote(",".join(tensor.name for tensor in tail.maps))
         raise NoHead(
             "found no detection head: what follows the last convolutions is not a YOLO decoder of a known form; "
-            f"{fixed}--outputs ends the graph at any tensors"
+            f"{fixed}--outputs {ends} ends the graph at them"
         )
     return _decoded(tail, matches)
 

@@ -30,7 +30,7 @@ class Tail:
             node = (tensor := stack.pop()).producer
             if node is None or node in behind or tensor.is_constant or node.op in _MEASURES:
                 continue
-            if node.op in ("Conv", "ConvTranspose") and not _takes_a_mean(node):
+            if node.op in ("Conv", "ConvTranspose") and not takes_a_mean(node):
                 ends.add(_with_its_scaling(tensor))
             else:
                 behind.add(node)
@@ -93,7 +93,7 @@ def _reads(node: Node) -> list[Tensor]:
     return [*node.inputs, *(t for body in node.bodies for inner in body.nodes for t in _reads(inner))]
 
 
-def _takes_a_mean(conv: Node) -> bool:
+def takes_a_mean(conv: Node) -> bool:
     """YOLOv8 sums each softmax with a convolution, which is decoding all the same."""
     source = conv.inputs[0].producer
     while source and source.op in MOVES and source.inputs[0].producer:

@@ -11,7 +11,7 @@ from onnxrep.targets.target import Target
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm")
 _ABOUT_SIZES = ("dynamic", "run time", "unknown", "input sizes", "int64")
-_MOST_NAMED = 8
+_MOST_NAMED = 16
 
 
 def illegal_nodes(model: Model, target: Target, refusals: Mapping[Node, str] | None = None) -> list[Illegal]:
@@ -37,12 +37,14 @@ def illegal_nodes(model: Model, target: Target, refusals: Mapping[Node, str] | N
 def _cuts(model: Model, illegal: Collection[Node]) -> dict[Node, str]:
     """A hint for each node that would go if the graph ended after its last weights."""
     from onnxrep.heads import head_tensors
+    from onnxrep.heads.tail import takes_a_mean
 
     graph = model.graph
     if "head" not in model.record and (maps := head_tensors(model)):
         body = _upstream(maps)
         return {node: "--cut-head ends the graph before it" for node in illegal if node not in body}
-    body = _upstream([node.output for node in graph.nodes if node.op in _WEIGHTED])
+    weighted = (node for node in graph.nodes if node.op in _WEIGHTED)
+    body = _upstream([node.output for node in weighted if not (node.op == "Conv" and takes_a_mean(node))])
     tail: dict[Node, None] = {}
     for node in graph.nodes:
         if node not in body and (node in illegal or any(tensor.producer in tail for tensor in node.inputs)):
