@@ -278,3 +278,10 @@ def test_a_damaged_record(damage):
     model.metadata_props[0].value = json.dumps(record)
     with pytest.raises(OnnxrepError, match="head in the model's metadata"):
         Head.recorded(load(model))
+
+
+def test_a_classifier_is_not_told_to_cut_at_its_last_convolution():
+    net = image_net()
+    source = net.model(net.Flatten(net.GlobalAveragePool(net.conv(net.x, 3, strides=[2, 2]))))
+    with pytest.raises(OnnxrepError, match="does not end in convolutions"):
+        onnxrep.fuse(source, cut_head=True)

@@ -16,6 +16,7 @@ from onnxrep.preprocess import image_input
 
 _PROBED_SIDES = (256, 384)  # for a dynamic input; unequal, so that rows cannot pass for columns
 _BARE_OPS = MOVES | {"Sigmoid", "ReduceSum"}
+_CLASSIFIER_OPS = {"GlobalAveragePool", "AveragePool", "ReduceMean", "Gemm"}
 
 
 class NoHead(OnnxrepError):
@@ -63,9 +64,9 @@ def _search(model: Model, anchors: Anchors | None) -> Found:
     height, width = (size for axis, size in enumerate(shape) if axis not in (0, channel_axis))
     tail = Tail((model if image.size else load(snapshot(model), {image.name: shape})).graph)
     maps = [t for t in tail.maps if t.size and t.shape and t.rank == 4 and (t.shape[3] or 0) < width]
-    if not maps:
-        raise NoHead("found no detection head: the model does not end in convolutions over a grid of cells")
     ops = {node.op for node in tail.nodes}
+    if not maps or ops & _CLASSIFIER_OPS and all(tensor.rank == 2 for tensor in tail.graph.outputs):
+        raise NoHead("found no detection head: the model does not end in convolutions over a grid of cells")
     if ops <= _BARE_OPS:
         return _bare(tail, maps, (width, height), anchors)
     matches = Matcher(tail, maps, (width, height)).heads() if "Sigmoid" in ops else []
