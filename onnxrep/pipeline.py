@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from onnxrep.errors import IllegalNodes
 from onnxrep.graph import Model, ModelSource, Snapshot, load, snapshot
+from onnxrep.int8.centre_taps import warn_of_extreme_centres
 from onnxrep.interface import keep_outputs
 from onnxrep.options import Options
 from onnxrep.passes import DEFAULT
@@ -43,6 +44,8 @@ def run_pipeline(source: ModelSource, options: Options) -> Outcome:
     run.rebase()
 
     run.apply([*DEFAULT, *(each for each in own if each.exact and each.phase <= Phase.MERGE)])
+    if not options.int8_friendly:
+        warn_of_extreme_centres(model, run.driver.blocks)
     if approximations := run.select([each for each in own if not each.exact]):
         run.check()
         run.apply(approximations)

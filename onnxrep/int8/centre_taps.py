@@ -24,7 +24,9 @@ def centre_taps(node: Node) -> Taps | None:
     except Refusal:
         return None
     rows, columns, *_ = (size or 0 for size in node.inputs[1].shape or (0, 0))
-    keeps_size = all(a.stride == 1 and a.before + a.after == a.span - 1 and not a.before % (a.spacing or 1) for a in axes)
+    keeps_size = all(
+        a.stride == 1 and a.before + a.after == a.span - 1 and not a.before % (a.spacing or 1) for a in axes
+    )
     if not keeps_size or not rows or rows != columns * node.attrs.get("group", 1):
         return None
     return np.arange(rows), np.arange(rows) % columns, *(axis.before // (axis.spacing or 1) for axis in axes)

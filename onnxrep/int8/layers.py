@@ -32,10 +32,14 @@ def rounded_tensors(layers: list[Node]) -> dict[Tensor, Node]:
     """Each layer's result and input, with the layer that answers for it: its writer, or else its first reader."""
     owners = {}
     for layer in layers:
-        user = layer.output.sole_user
-        owners[user.output if user and user.op in _CLAMPS else layer.output] = layer  # a clamp comes before rounding
+        owners[next(iter(layer.output.users)).output if is_clamped(layer.output) else layer.output] = layer
         owners.setdefault(layer.inputs[0], layer)
     return owners
+
+
+def is_clamped(tensor: Tensor) -> bool:
+    """Then it is not rounded itself: a quantizer folds the clamp into the range, and rounds the clamp's result."""
+    return tensor.sole_user is not None and tensor.sole_user.op in _CLAMPS
 
 
 def rounded_weight(layer: Node, per_channel: bool) -> np.ndarray:

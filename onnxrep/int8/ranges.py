@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxrep.check import Runner, require_runnable
+from onnxrep.check.feeds import Feed
 from onnxrep.errors import CannotCheck, OnnxrepError
 from onnxrep.graph import Model, snapshot
 from onnxrep.progress import track
@@ -16,10 +17,17 @@ MOST_SAMPLES = 512
 
 
 class Range(NamedTuple):
-    """Along the tensor's second axis. Zero is always inside."""
+    """Along the tensor's second axis. Zero is always between `lowest` and `highest`."""
 
     lowest: np.ndarray
     highest: np.ndarray
+    mean: np.ndarray
+    power: np.ndarray  # the mean square
+    active: np.ndarray  # the share of values that are not zero
+
+    @property
+    def variance(self) -> np.ndarray:
+        return np.maximum(self.power - self.mean**2, 0)
 
 
 class Batches:
@@ -39,32 +47,40 @@ class Batches:
             yield {self._input.name: np.stack([self._samples[index] for index in batch])}
 
 
-def measure_ranges(model: Model, names: Sequence[str], batches: Batches) -> dict[str, Range]:
-    ranges: dict[str, Range] = {}
+def measure_ranges(model: Model, names: Sequence[str], batches: Batches | Sequence[Feed]) -> dict[str, Range]:
+    """In the order of `names`."""
+    totals: dict[str, np.ndarray] = {}
     try:
         require_runnable(model)
         runner = Runner(snapshot(model), names)
         for feed in track(batches, "Measuring ranges", len(batches)):
             values = runner(feed)
             for name in names:
-                ranges[name] = _widened(ranges.get(name), np.atleast_2d(values[name]))
+                with np.errstate(all="ignore"):
+                    totals[name] = _joined(totals.get(name), _summary(np.atleast_2d(values[name])))
     except CannotCheck as error:
         raise CannotCheck(f"onnxruntime cannot run the model on the calibration data: {error}") from None
-    for name, found in ranges.items():
+    for name, found in totals.items():
         if not np.isfinite(found).all():
             raise OnnxrepError(f"the tensor {name!r} is not finite on the calibration data; check the preprocessing")
-    return ranges
+    return {name: Range(*found[:2], *found[2:] / len(batches)) for name, found in totals.items()}
 
 
-def _widened(known: Range | None, values: np.ndarray) -> Range:
-    axes = (0, *range(2, values.ndim))
-    lowest, highest = values.min(axes, initial=0), values.max(axes, initial=0)
+def _summary(values: np.ndarray) -> np.ndarray:
+    """The fields of a Range, as rows."""
+    rows = np.moveaxis(values, 1, 0).reshape(values.shape[1], values.size // (values.shape[1] or 1))
+    sums = rows.sum(1, np.float64), np.einsum("cn,cn->c", rows, rows, dtype=np.float64), np.count_nonzero(rows, axis=1)
+    return np.stack([rows.min(1, initial=0), rows.max(1, initial=0), *(each / (rows.shape[1] or 1) for each in sums)])
+
+
+def _joined(known: np.ndarray | None, new: np.ndarray) -> np.ndarray:
     if known is None:
-        return Range(lowest, highest)
-    if len(lowest) != len(known.lowest):  # the axis depends on the data, so it holds no channels
-        lowest, highest, known = lowest.min(initial=0), highest.max(initial=0), _whole(known)
-    return Range(np.minimum(known.lowest, lowest), np.maximum(known.highest, highest))
+        return new
+    if known.shape != new.shape:  # the axis depends on the data, so it holds no channels
+        known, new = _whole(known), _whole(new)
+    return np.vstack([np.minimum(known[0], new[0]), np.maximum(known[1], new[1]), known[2:] + new[2:]])
 
 
-def _whole(known: Range) -> Range:
-    return Range(known.lowest.min(initial=0, keepdims=True), known.highest.max(initial=0, keepdims=True))
+def _whole(summary: np.ndarray) -> np.ndarray:
+    means = summary[2:].sum(1) / (summary.shape[1] or 1)
+    return np.array([summary[0].min(initial=0), summary[1].max(initial=0), *means])[:, None]
