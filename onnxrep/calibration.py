@@ -11,7 +11,7 @@ from onnxrep.check.feeds import read_arrays
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model
 from onnxrep.graph.storage import NUMPY_TYPES
-from onnxrep.images import ImageInput, ImageSamples, list_images
+from onnxrep.images import CLASSIFIER_SIDE, DETECTOR_SIDE, ImageInput, ImageSamples, list_images
 from onnxrep.options import StrPath
 from onnxrep.preprocess import Preprocessing
 
@@ -23,8 +23,10 @@ def calibration_samples(
     if len(model.graph.inputs) != 1:
         raise OnnxrepError(f"--calibrate needs a model with one input, and this one has {len(model.graph.inputs)}")
     if not isinstance(data, np.ndarray) and not Path(data).is_file():
+        if Path(data).suffix in (".npz", ".npy") and not Path(data).exists():
+            raise OnnxrepError(f"there is no {data}")
         classifies = all(tensor.rank == 2 for tensor in model.graph.outputs)
-        form = ImageInput.of(model, stated, 224 if classifies else 640)
+        form = ImageInput.of(model, stated, CLASSIFIER_SIDE if classifies else DETECTOR_SIDE)
         return ImageSamples(list_images(Path(data)), form, "crop" if classifies else "letterbox")
     (tensor,) = model.graph.inputs
     arrays = {"": data} if isinstance(data, np.ndarray) else read_arrays(data)
@@ -41,6 +43,8 @@ def calibration_samples(
         raise OnnxrepError(
             f"--calibrate needs one array of numbers of the shape [N, {shape}], or one named {tensor.name!r}"
         )
-    if not len(found[0]) or not np.isfinite(found[0]).all():
+    with np.errstate(all="ignore"):
+        samples = found[0].astype(NUMPY_TYPES[tensor.dtype], copy=False)
+    if not len(samples) or not (np.isfinite(found[0]).all() and np.isfinite(samples).all()):
         raise OnnxrepError("the array given to --calibrate is empty or holds values that are not finite")
-    return found[0].astype(NUMPY_TYPES[tensor.dtype], copy=False)  # type: ignore[return-value]
+    return samples  # type: ignore[return-value]

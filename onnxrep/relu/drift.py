@@ -28,7 +28,8 @@ def undecoded_tensors(model: Model) -> list[str]:
     After decoding, coordinates would drown the scores, a Softmax would hide all but one class, and NMS the rest.
     """
     heads = head_tensors(model) or []
-    past_head, past_choice = set(heads), set()
+    past_head = set(heads)
+    past_choice: set[Tensor] = set()
     for node in model.graph.nodes:
         if past_head.intersection(node.inputs):
             past_head.update(node.outputs)

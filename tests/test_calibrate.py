@@ -1,0 +1,198 @@
+"""`--relu --calibrate` without torch: `budget=0` stops after least squares."""
+
+import json
+from math import inf
+
+import detectors
+import numpy as np
+import onnx
+import pytest
+from graphs import Net, assert_same, ops, run
+from onnxrep.passes.swap_to_relu import Activation
+from PIL import Image
+
+import onnxrep
+from onnxrep.errors import OnnxrepError, TooMuchDrift
+from onnxrep.graph import load
+from onnxrep.relu import calibrate, stream
+from onnxrep.relu.hinges import best_hinge
+from onnxrep.relu.layers import Weights
+from onnxrep.relu.refit import least_squares
+
+SHAPE = (4, 9, 10)
+
+
+def samples(count=120, shape=SHAPE, seed=2):
+    return np.random.default_rng(seed).normal(size=(count, *shape)).astype(np.float32)
+
+
+def chain(batch=1, depth=3, **options):
+    net = Net((batch, *SHAPE), **options)
+    x = net.x
+    for _ in range(depth):
+        x = net.silu(net.norm(net.conv(x)))
+    return net.model(net.conv(x))
+
+
+def true_drift(source, result, shape=SHAPE, batch=1):
+    """On samples that no fit has seen, and by none of onnxrep's code."""
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(source.graph.input[0].type.tensor_type.elem_type)
+    feeds = samples(12 * batch, shape, seed=9).astype(dtype).reshape(12, batch, *shape)
+    expected, actual = (np.array([run(model, {"x": x})[0] for x in feeds], float) for model in (source, result))
+    return np.sqrt(np.mean((actual - expected) ** 2)) / expected.std()
+
+
+def fit(source, data=None, **options):
+    data = samples() if data is None else data
+    return onnxrep.fuse(source, **{"relu": True, "calibrate": data, "budget": 0, "max_drift": inf, **options})
+
+
+def plain(source):
+    return onnxrep.fuse(source, relu=True, max_drift=inf).model
+
+
+def strided_and_grouped(net):
+    x = net.silu(net.conv(net.x, 4, 8, strides=[2, 1], pads=[0, 1, 1, 2]))
+    x = net.silu(net.conv(x, 8, 8, group=8, dilations=[2, 1]))
+    return net.conv(x, 8, 4, group=2, bias=False)
+
+
+def squeeze_excite_and_shortcut(net):
+    first = net.conv(net.x)
+    x = net.silu(net.conv(first, 4, 8))
+    gate = net.Sigmoid(net.conv(net.silu(net.conv(net.GlobalAveragePool(x), 8, 2, 1)), 2, 8, 1))
+    return net.Add(net.conv(net.Mul(x, gate), 8, 4, 1), first)
+
+
+def dense(net):
+    x = net.Flatten(net.GlobalAveragePool(net.silu(net.conv(net.x, 4, 8))))
+    x = net.silu(net.Gemm(x, net.normal(8, 6), net.normal(6), alpha=0.5, beta=2.0))
+    return net.Add(net.normal(5), net.MatMul(x, net.normal(6, 5)))
+
+
+def shared_input(net):
+    x = net.conv(net.x)
+    return net.conv(net.Concat(net.silu(x), x, axis=1), 8)
+
+
+def leaky(net):
+    return net.conv(net.LeakyRelu(net.conv(net.x), alpha=0.2))
+
+
+@pytest.mark.parametrize("build", [strided_and_grouped, squeeze_excite_and_shortcut, dense, shared_input, leaky])
+def test_a_fit_has_the_plain_swaps_layers_and_far_less_drift(build):
+    net = Net()
+    source = net.model(build(net))
+    (result, report), baseline = fit(source), plain(source)
+    onnx.checker.check_model(result, full_check=True)
+    assert ops(result) == ops(baseline)
+    assert true_drift(source, result) < 0.6 * true_drift(source, baseline)
+    assert report.drift.drift == pytest.approx(true_drift(source, result), rel=0.3)
+
+
+@pytest.mark.parametrize(("batch", "dtype"), [(4, np.float32), ("n", np.float32), (1, np.float16), (1, np.float64)])
+def test_the_interface_is_kept(batch, dtype):
+    source = chain(batch, dtype=dtype)
+    result, _ = fit(source)
+    assert (result.graph.input, result.graph.output) == (source.graph.input, source.graph.output)
+    single, size = chain(), 3 if batch == "n" else batch
+    if dtype == np.float64:  # onnxruntime has no Conv for it
+        assert {weight.data_type for weight in result.graph.initializer} == {onnx.TensorProto.DOUBLE}
+    else:
+        assert true_drift(source, result, batch=size) == pytest.approx(true_drift(single, fit(single).model), rel=0.1)
+
+
+def test_a_fit_is_the_same_when_nothing_fits_in_the_cache(monkeypatch):
+    cached, _ = fit(chain(), samples(24))
+    monkeypatch.setattr(stream, "CACHE_BYTES", 0)
+    assert_same(cached, fit(chain(), samples(24)).model, tolerance=1e-3)
+
+
+def test_a_bound_keeps_the_sensitive_activation_and_a_second_run_respects_that():
+    net = Net()
+    sensitive, *others = (net.silu(net.conv(net.x)) for _ in range(3))
+    kernel = net.normal(4, 12, 1, 1) * np.repeat([1, 0.01, 0.01], 4)[:, None, None]
+    source = net.model(net.Conv(net.Concat(sensitive, *others, axis=1), kernel))
+    result, report = fit(source, max_drift=0.02)
+    assert (report.drift.swapped, report.drift.activations) == (2, 3)
+    assert [node.output[0] for node in result.graph.node if node.op_type == "Mul"] == [sensitive]
+    assert true_drift(source, result) < 0.02
+    assert onnxrep.fuse(result, relu=True, max_drift=inf).model == result
+
+
+def test_a_bound_that_no_swap_meets_is_refused():
+    with pytest.raises(TooMuchDrift, match="past the limit"):
+        fit(chain(), max_drift=1e-6)
+
+
+def test_no_held_out_sample_is_fitted_even_among_copies():
+    fitted, held_out = calibrate._split(np.tile(samples(40), (3, 1, 1, 1)))
+    seen = [part[index].tobytes() for part in (fitted, held_out) for index in range(len(part))]
+    assert len(seen) == len(set(seen)) == 40 and len(held_out) == 5
+
+
+def test_a_hinge_follows_a_line_and_mirrors_on_the_falling_side():
+    x = np.random.default_rng(0).normal(size=(2000, 3)) * [0.05, 0.2, 20] + [8, -3, 0]
+    scale, shift, offset = best_hinge(x, Activation(None))
+    silu = x / (1 + np.exp(-x))
+    assert scale[1] < 0 < scale[0] and scale[2] == pytest.approx(1, abs=0.01)
+    assert np.all((np.maximum(x * scale + shift, 0) + offset - silu).std(0) < 0.25 * silu.std(0))
+
+
+def test_least_squares_finds_grouped_weights_and_leaves_a_silent_input_alone():
+    rng = np.random.default_rng(0)
+    kernel, bias, x = rng.normal(size=(2, 3, 5)), rng.normal(size=6), rng.normal(3, 1, (800, 2, 5))
+    x[:, 0, 0] = 0
+    y = np.einsum("ngi,goi->ngo", x, kernel).reshape(800, 6) + bias
+    prior = Weights(np.full((6, 5), 7, np.float32), np.zeros(6, np.float32))
+    found = least_squares(prior, 2, zip(np.split(x.reshape(800, 10), 4), np.split(y, 4)))
+    kernel[0, :, 0] = 7
+    np.testing.assert_allclose(found.kernel, kernel.reshape(6, 5), atol=0.02)
+    np.testing.assert_allclose(found.bias, bias, atol=0.25)
+
+
+def test_a_detector_is_fitted_from_a_folder_and_lowered(cli, tmp_path):
+    (tmp_path / "images").mkdir()
+    for index, pixels in enumerate(np.random.default_rng(0).integers(0, 255, (24, 20, 30, 3), np.uint8)):
+        Image.fromarray(pixels).save(tmp_path / "images" / f"{index}.png")
+    flags = "--relu --calibrate images --budget 0 --max-drift inf --std 255 --cut-head --target nnie --json"
+    status, out, _ = cli("fuse", detectors.yolov5(), "out.onnx", *flags.split())
+    report = json.loads(out)
+    assert status == 0 and report["drift"]["measured_on"] == "3 samples that were not fitted"
+    assert "only 24 samples" in report["warnings"][0] and any("96x64" in note for note in report["notes"])
+    assert "Sigmoid" not in ops(onnx.load("out.onnx")) and "head" in load("out.onnx").record
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (samples(3), "at least 4 different"),
+        (np.zeros((50, *SHAPE)), "there are 1"),
+        (samples(8, (4, 9, 11)), r"shape \[N, 4, 9, 10\]"),
+        (samples(8) * np.nan, "not finite"),
+        (np.full((8, *SHAPE), 1e300), "not finite"),
+        (samples(0), "empty"),
+        ("missing.npz", "there is no missing.npz"),
+        (__file__, "not an .npz"),
+    ],
+)
+def test_bad_data_is_named(data, message):
+    with pytest.raises(OnnxrepError, match=message):
+        fit(chain(), data)
+
+
+def test_samples_on_which_the_original_fails_are_named():
+    net = Net()
+    with pytest.raises(OnnxrepError, match="NaN or infinity on the samples"):
+        fit(net.model(net.conv(net.silu(net.Log(net.x)))), verify=False)
+
+
+def test_without_torch_the_extra_is_named(monkeypatch):
+    monkeypatch.setattr(calibrate, "find_spec", lambda name: None)
+    _, report = fit(chain(), budget=1)
+    assert "distillation" not in report.drift.method and any("[distil]" in note for note in report.notes)
+
+
+def test_an_endless_budget_is_refused():
+    with pytest.raises(OnnxrepError, match="--budget must be finite"):
+        fit(chain(), budget=inf)

@@ -1,0 +1,112 @@
+"""Distillation. The clock counts its readings, so that a budget is a number of steps on any machine."""
+
+from itertools import count
+
+import detectors
+import numpy as np
+import pytest
+from graphs import Net, ops, run
+from test_calibrate import SHAPE, chain, dense, fit, samples, squeeze_excite_and_shortcut, true_drift
+
+from onnxrep.graph import load
+from onnxrep.heads import Head, Level
+from onnxrep.relu import calibrate, search
+from onnxrep.relu.network import Network
+
+torch = pytest.importorskip("torch")
+
+from onnxrep.relu import distil  # noqa: E402
+from onnxrep.relu.interpreter import Interpreter, as_tensor  # noqa: E402
+from onnxrep.relu.objective import objective  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def small_and_timeless(monkeypatch):
+    clock = count()
+    for module in (calibrate, search, distil):
+        monkeypatch.setattr(module, "monotonic", lambda: next(clock) / 6)
+    monkeypatch.setattr(distil, "TICKS", 1)
+    monkeypatch.setattr(distil, "LARGEST_BATCH", 16)
+    torch.set_num_threads(1)
+
+
+GRAPHS = {
+    "dense": dense,
+    "squeeze-excite": squeeze_excite_and_shortcut,
+    "uneven padding": lambda n: n.conv(n.x, strides=[2, 1], pads=[0, 1, 1, 2], dilations=[1, 2], group=2),
+    "strided pointwise": lambda n: n.conv(n.x, kernel=1, strides=[2, 2]),
+    "max pool": lambda n: n.MaxPool(n.x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
+    "average pool": lambda n: n.AveragePool(n.x, kernel_shape=[3, 3], pads=[1] * 4),
+    "nearest": lambda n: n.Resize(n.x, "", np.array([1, 1, 2, 2.0]), mode="nearest"),
+    "linear": lambda n: n.Resize(n.x, "", np.array([1, 1, 2, 2.0]), mode="linear"),
+    "transposed": lambda n: n.ConvTranspose(n.x, n.normal(4, 2, 2, 2), strides=[2, 2]),
+    "split": lambda n: n.Concat(*n.Split(n.x, [1, 3], axis=1, outputs=2)[::-1], axis=1),
+    "slice": lambda n: n.Slice(n.x, [1], [9], [3], [2]),
+    "pad and clip": lambda n: n.Clip(n.Pad(n.x, [0, 0, 1, 0, 0, 0, 2, 3], 0.25), 0.0, 0.5),
+    "attention": lambda n: n.Softmax(n.MatMul(x := n.Reshape(n.x, [1, 4, 90]), n.Transpose(x, perm=[0, 2, 1]))),
+    "norm and mean": lambda n: n.ReduceMean(n.HardSigmoid(n.norm(n.x)), axes=[2, 3], keepdims=0),
+}
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_torch_computes_on_a_batch_what_onnxruntime_does_one_by_one(name):
+    net = Net()
+    source, batch = net.model(end := GRAPHS[name](net)), samples(3)
+    network = Network(load(source), SHAPE, [end])
+    parameters = {name: tuple(map(as_tensor, layer.weights)) for name, layer in network.layers.items()}
+    expected = np.concatenate([run(source, {"x": x[None]})[0] for x in batch])
+    np.testing.assert_allclose(Interpreter(network)(as_tensor(batch), parameters, ())[end], expected, atol=1e-4)
+
+
+def test_distillation_improves_on_least_squares():
+    source = chain()
+    (start, _), (result, report) = fit(source), fit(source, budget=1)
+    assert "distillation" in report.drift.method and ops(result) == ops(start)
+    assert true_drift(source, result) < 0.9 * true_drift(source, start)
+
+
+def test_distillation_swaps_more_within_a_bound():
+    source = chain()
+    bound = 0.95 * fit(source).report.drift.drift
+    assert fit(source, max_drift=bound).report.drift.swapped < 3
+    drift = fit(source, max_drift=bound, budget=1).report.drift
+    assert drift.swapped == 3 and drift.drift <= bound
+
+
+def test_a_run_that_diverges_is_dropped(monkeypatch):
+    monkeypatch.setattr(distil, "RATE_PER_DRIFT", 1e4)
+    monkeypatch.setattr(distil, "HIGHEST_RATE", 1e4)
+    assert fit(chain(), budget=0.1).model == fit(chain()).model
+
+
+@pytest.mark.parametrize("build", [detectors.yolov5, detectors.yolov8])
+def test_both_kinds_of_head_are_distilled(build):
+    data = samples(60, (3, detectors.HEIGHT, detectors.WIDTH))
+    assert "distillation" in fit(build(), data, budget=0.3).report.drift.method
+
+
+@pytest.mark.parametrize(
+    ("between", "reason"),
+    [
+        (lambda net, x: net.Softsign(x), "cannot run the Softsign"),
+        (lambda net, x: net.Concat(x, x, axis=0), "differs from onnxruntime's"),
+    ],
+)
+def test_a_model_that_torch_would_get_wrong_is_left_to_least_squares(between, reason):
+    net = Net()
+    source = net.model(net.conv(between(net, net.silu(net.conv(net.x)))))
+    result, report = fit(source, budget=1)
+    assert reason in report.warnings[0] and result == fit(source).model
+
+
+def test_an_error_at_an_object_outweighs_one_in_the_background():
+    head = Head("squared", (Level(("map",), 8, ((10, 10),)),), classes=1)
+    expected = torch.zeros(1, 6, 1, 2)
+    expected[0, 4, 0] = torch.tensor([5.0, -9.0])
+
+    def loss(cell):
+        actual = expected.clone()
+        actual[0, 0, 0, cell] += 0.1
+        return objective({"map": actual}, {"map": expected}, {"map": 1.0}, head)
+
+    assert loss(0) > 5 * loss(1)
