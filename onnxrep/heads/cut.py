@@ -36,7 +36,7 @@ def cut_at(model: Model, found: Found) -> None:
 
 def _evidence(head: Head, is_bare: bool) -> str:
     if not is_bare:
-        return "Decoding it so matches the graph's own decoder."
+        return "The recorded decoding matches the graph's own."
     hint = "; for YOLOv3 or v4, write --anchors exp:W,H,..." if head.form == "squared" else "."
     return f"It has no decoder to confirm that against{hint}"
 
