@@ -52,6 +52,8 @@ def merge_branches(node: Node, new: Draft) -> Tensor | None:
     if not axes or node.output.kept or (user and user.op in SUM_OPS and not user.output.kept):
         return None
     terms, nest = terms_of(node)
+    if sum(not tensor.is_constant for tensor, _ in terms) < 2:
+        return None
     reasons: list[str] = []
     for axis in axes:
         rest = dict(enumerate(terms))
