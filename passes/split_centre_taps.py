@@ -8,6 +8,7 @@ from onnxrep.regions import weights_of
 from onnxrep.rules import Phase, rule
 
 SPLIT_RATIO = 8
+OUTLIER_RATIO = 16
 
 
 @rule("Conv", Phase.LOWER)
@@ -19,19 +20,29 @@ def split_centre_taps(node: Node, new: Draft) -> Tensor | None:
                  x -> depthwise Conv 1x1 -+-> Add -> y
 
     `--int8-friendly` runs it, where the largest centre tap is over 8 times the largest other weight. Each part then
-    gets its own scale from a quantizer. The bias goes with the taps, since it cancels what they make of their
-    channel's mean. A later `fuse` leaves the two apart.
+    gets its own scale from a quantizer. If the largest tap is also over 16 times the median tap, the outliers get a
+    second depthwise convolution. A later `fuse` leaves the parts apart.
     """
     taps = centre_taps(node)
     if taps is None or not (centre_ratio(node) or 0) > SPLIT_RATIO:
         return None
-    x, others = node.inputs[0], weights_of(node.inputs[1]).astype(np.float64)
-    centres = others[taps].reshape(-1, *[1] * (others.ndim - 1))
+    x, others, bias = node.inputs[0], weights_of(node.inputs[1]).astype(np.float64), node.input(2)
+    centres, ones = others[taps], [1] * (others.ndim - 2)
     others[taps] = 0
-    kernel = list(centres.shape[2:])
-    alone = new.op(
-        "Conv", x, centres, node.input(2), name=f"{node.label}/centre", group=len(centres), kernel_shape=kernel
-    )
-    total = new.op("Add", new.like(node, x, others, None), alone)
-    total.kept = True
+    total = new.like(node, x, others, None)
+    for name, chosen in _bands(np.abs(centres)).items():
+        # The bias goes with the tap, since it cancels what the tap makes of its channel's mean.
+        weights = (centres * chosen).reshape(-1, 1, *ones), weights_of(bias) * chosen if bias else None
+        part = new.op("Conv", x, *weights, name=f"{node.label}/{name}", group=len(centres), kernel_shape=ones)
+        total = new.op("Add", total, part)
+        total.kept = True
     return total
+
+
+def _bands(sizes: np.ndarray) -> dict[str, np.ndarray]:
+    """Which channels each depthwise convolution takes."""
+    largest, median = sizes.max(), np.median(sizes[sizes > 0])
+    if largest <= OUTLIER_RATIO * median:
+        return {"centre": np.ones(len(sizes), bool)}
+    is_outlier = sizes > np.sqrt(largest * median)
+    return {"centre": ~is_outlier, "outliers": is_outlier}

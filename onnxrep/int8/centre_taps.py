@@ -8,10 +8,13 @@ import numpy as np
 
 from onnxrep.errors import Refusal
 from onnxrep.graph import FLOATS, Model, Node
+from onnxrep.graph.storage import CHUNK_BYTES, NUMPY_TYPES, Extent
 from onnxrep.graph.window import window
+from onnxrep.regions import weights_of
 from onnxrep.report import Block
 
 EXTREME_RATIO = 32  # from here on, one scale for the kernel leaves its other weights under 4 of their 127 steps
+UNEVEN_RATIO = 4  # of the largest tap to the lower quartile
 Taps = tuple[np.ndarray | int, ...]
 
 
@@ -47,14 +50,33 @@ def centre_ratio(node: Node) -> float | None:
 def warn_of_extreme_centres(model: Model, blocks: Iterable[Block]) -> None:
     """Look at the kernels that merging made. `blocks` are the driver's."""
     merged = _merged_tensors(blocks)
-    ratios = {node: centre_ratio(node) or 0 for node in model.graph.nodes if node.output.name in merged}
-    if extreme := [node for node, ratio in ratios.items() if ratio > EXTREME_RATIO]:
+    kernels = (node for node in model.graph.nodes if node.op == "Conv" and node.output.name in merged)
+    ratios = {node: centre_ratio(node) or 0 for node in kernels if not _is_plainly_mild(node)}
+    if extreme := [node for node, ratio in ratios.items() if ratio > EXTREME_RATIO and _has_uneven_taps(node)]:
         worst = max(extreme, key=ratios.__getitem__)
         model.warnings.append(
             f"Merging left extreme centre taps in {len(extreme)} of the kernels, up to {ratios[worst]:,.0f} times the "
             f"other weights in {worst.label!r}. The float model is right, but per-tensor INT8 would round most of "
             "those weights to zero; before quantizing, fuse with --int8-friendly."
         )
+
+
+def _has_uneven_taps(node: Node) -> bool:
+    """Taps that are all alike are a residual with a small layer scale, whose other weights matter little."""
+    sizes = np.abs(weights_of(node.inputs[1])[centre_taps(node)])
+    return bool(sizes.max() / UNEVEN_RATIO > np.quantile(sizes, 0.25))
+
+
+def _is_plainly_mild(node: Node) -> bool:
+    """Clears a large kernel on disk by its centre taps and its first weights, so that the rest stays unread."""
+    data = node.inputs[1].data
+    if not isinstance(data, Extent) or data.length <= CHUNK_BYTES or (taps := centre_taps(node)) is None:
+        return False
+    kind, places = NUMPY_TYPES[data.header.data_type], np.ravel_multi_index(taps, tuple(data.header.dims))
+    first = np.abs(data.read(0, CHUNK_BYTES // 4).view(kind))
+    first[places[places < len(first)]] = 0
+    limit = EXTREME_RATIO * float(first.max())
+    return all(abs(data.read(at, kind.itemsize).view(kind).item()) <= limit for at in (places * kind.itemsize).tolist())
 
 
 def _merged_tensors(blocks: Iterable[Block]) -> set[str]:
