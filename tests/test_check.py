@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from graphs import Net, fused, ops
 from onnx import numpy_helper
@@ -90,3 +91,12 @@ def test_amplified_rounding_is_forgiven_inside_but_never_at_an_output(damped):
             onnxrep.fuse(source)
         check = caught.value.report.check
     assert check.passed == damped and "amplifies rounding" in check.notes[0]
+
+
+def test_a_result_too_new_for_onnxruntime_is_no_mismatch():
+    net = Net((2, 4), opset=onnx.defs.onnx_opset_version())
+    source = net.model(net.Mul(net.MatMul(net.x, net.normal(4, 3)), net.normal(3)))
+    try:
+        assert onnxrep.fuse(source, only=["compose-chains"]).report.check.passed
+    except onnxrep.CannotCheck as error:
+        assert "opset is too new" in str(error)

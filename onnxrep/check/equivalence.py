@@ -145,6 +145,8 @@ class _Comparison:
             if any(found.relative > outcome.tolerance for found in gaps.values()):
                 gaps |= self._gaps_of_each_region(expected, feed, gaps)
         except CannotCheck as error:
+            if self.reference.restamped and self.candidate is None:
+                raise CannotCheck(f"onnxruntime cannot load {self.names[1]}, as its opset is too new for it") from None
             outcome.mismatch = Difference("", None, f"onnxruntime cannot run {self.names[1]}: {error}")
             return
         self.finite |= {name for name, found in gaps.items() if found.compared}

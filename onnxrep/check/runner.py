@@ -52,6 +52,7 @@ class Runner:
             try:
                 self._open(copy, session)
                 self.single = is_single
+                self.restamped = copy.skeleton.opset_import != model.skeleton.opset_import
                 break
             except CannotCheck as error:
                 errors.append(error)
