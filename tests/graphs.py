@@ -9,6 +9,9 @@ from onnx import helper, numpy_helper
 
 import onnxrep
 
+# The last onnxruntime for Python 3.10 lacks Swish, and Resize's axes beside sizes.
+OLD_RUNTIME = tuple(map(int, ort.__version__.split(".")[:2])) < (1, 24)
+
 
 class Net:
     """`net.Relu(x)` adds a node and returns its output's name. Arrays among the inputs become weights."""

@@ -3,7 +3,7 @@
 from collections import Counter
 
 import numpy as np
-from graphs import Net, run
+from graphs import OLD_RUNTIME, Net, run
 from onnx import TensorProto
 from onnx.helper import make_tensor_value_info
 
@@ -112,7 +112,8 @@ lowers("nearest, opset 10", resize, UP, opset=10)
 lowers("upsample, opset 9", lambda n: n.Upsample(n.x, np.array([1, 1, 2, 2], np.float32)), UP, opset=9)
 lowers("upsample, opset 7", lambda n: n.Upsample(n.x, scales=[1.0, 1.0, 3.0, 3.0]), UP, opset=7)
 lowers("sizes", lambda n: n.Resize(n.x, "", "", ints(1, 4, 18, 8)), UP)
-lowers("sizes of two axes", lambda n: n.Resize(n.x, "", "", ints(16, 12), axes=[-1, 2]), UP, opset=18)
+if not OLD_RUNTIME:
+    lowers("sizes of two axes", lambda n: n.Resize(n.x, "", "", ints(16, 12), axes=[-1, 2]), UP, opset=18)
 lowers("sizes from the shape", lambda n: n.Relu(doubled_sizes(n)), "ConvTranspose Relu", shape=SIDES)
 lowers("aligned by two", lambda n: resize(n, coordinate_transformation_mode="align_corners"), UP)
 lowers("one pixel, any mode", lambda n: resize(n, 5, mode="linear"), UP, shape=(1, 4, 1, 1))
@@ -141,7 +142,8 @@ lowers("clip", lambda n: n.Clip(n.x, -0.5, 0.7), "Mul Add Relu Add Add Relu Mul 
 lowers("clip from below", lambda n: n.Clip(n.x, 0.0), "Relu")
 lowers("hard sigmoid", lambda n: n.HardSigmoid(n.conv(loud(n))), f"Conv {CAPPED}")
 lowers("hard swish", lambda n: n.HardSwish(loud(n)), f"Mul Mul Add {CAPPED} Mul", opset=14)
-lowers("swish", lambda n: n.Swish(n.x, alpha=1.7), "Mul Sigmoid Mul", opset=24)
+if not OLD_RUNTIME:
+    lowers("swish", lambda n: n.Swish(n.x, alpha=1.7), "Mul Sigmoid Mul", opset=24)
 lowers("mish", lambda n: n.Mish(n.Mul(n.x, 99.0)), "Mul Abs Mul Exp Add Log Relu Add Tanh Mul", opset=18)
 lowers("softsign", lambda n: n.Softsign(n.x), "Abs Add Pow Mul")
 lowers("selu", lambda n: n.Selu(n.x), "Mul Relu Mul Exp Relu Mul Add Add Mul")

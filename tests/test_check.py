@@ -100,3 +100,9 @@ def test_a_result_too_new_for_onnxruntime_is_no_mismatch():
         assert onnxrep.fuse(source, only=["compose-chains"]).report.check.passed
     except onnxrep.CannotCheck as error:
         assert "opset is too new" in str(error)
+
+
+def test_an_ir_version_too_new_for_onnxruntime_is_checked_and_kept():
+    net = Net()
+    result, report = onnxrep.fuse(net.model(net.repvgg(net.x), ir_version=onnx.IR_VERSION + 5))
+    assert report.check.passed and result.ir_version == onnx.IR_VERSION + 5

@@ -13,7 +13,7 @@ from onnxrep.graph import Snapshot
 from onnxrep.graph.storage import to_array
 
 _DEFAULT_DOMAIN = ("", "ai.onnx")
-_WIDELY_KNOWN_OPSET = 21
+_WIDELY_KNOWN_OPSET, _WIDELY_KNOWN_IR = 21, 10
 
 
 def _messages(message: Message) -> Iterator[Message]:
@@ -50,14 +50,20 @@ def as_single(model: Snapshot) -> Snapshot:
 
 
 def with_oldest_versions(model: Snapshot) -> Snapshot | None:
-    """Stamped with the oldest opset that defines each of its operators alike; onnx is often ahead of onnxruntime."""
+    """Stamped with the oldest opset that defines each of its operators alike, and the IR version of that opset.
+
+    onnx is often ahead of onnxruntime, and gives a new model its own newest versions.
+    """
     model = model.copy()
     messages = list(_messages(model.skeleton))
     stamps = [m for m in messages if isinstance(m, onnx.OperatorSetIdProto) and m.domain in _DEFAULT_DOMAIN]
     ops = {m.op_type for m in messages if isinstance(m, onnx.NodeProto) and m.domain in _DEFAULT_DOMAIN}
     if len({stamp.version for stamp in stamps}) != 1:
         return None
-    if not _WIDELY_KNOWN_OPSET < (opset := stamps[0].version) <= onnx.defs.onnx_opset_version():
+    if (opset := stamps[0].version) <= _WIDELY_KNOWN_OPSET and model.skeleton.ir_version > _WIDELY_KNOWN_IR:
+        model.skeleton.ir_version = _WIDELY_KNOWN_IR
+        return model
+    if not _WIDELY_KNOWN_OPSET < opset <= onnx.defs.onnx_opset_version():
         return None
     try:
         oldest = max([_WIDELY_KNOWN_OPSET, *(onnx.defs.get_schema(op, opset).since_version for op in ops)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import tempfile
 import weakref
@@ -20,6 +21,7 @@ from onnxrep.graph.runtime import open_session
 from onnxrep.graph.storage import byte_count
 
 _IN_MEMORY_BYTES = 1 << 20
+_SIGNATURE = re.compile(r"(void |virtual )*onnxruntime::[\w:]+\([^()]*\)( const)?")  # of the C++ function that failed
 _FLOAT_TYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
 
 
@@ -98,7 +100,7 @@ def _as_type(value: Any, kind: type | None) -> Any:
 
 
 def _cause(error: Exception) -> str:
-    words = [word for word in str(error).split() if "onnxruntime_src" not in word]
+    words = [word for word in _SIGNATURE.sub("", str(error)).split() if "onnxruntime_src" not in word]
     return first_line(Exception(" ".join(words).removeprefix("[ONNXRuntimeError] : ").rpartition(" failed:")[2]))
 
 
