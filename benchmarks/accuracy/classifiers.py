@@ -11,7 +11,8 @@ import argparse
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from torch import Tensor, nn
 # The sample is a folder of scripts, not an installed package.
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "samples" / "yolov5_repvgg"))
 
-from blocks import ConvNormAct, RepVGGBlock, repvgg_stage
+from blocks import Activation, ConvNormAct, RepVGGBlock, repvgg_stage
 from fashion_mnist import CLASS_NAMES, DEBIAN_FOLDER, read_split
 from precision import mixed_precision
 from training_graph import write_training_graph
@@ -40,10 +41,10 @@ def silu_classifier() -> nn.Module:
     return nn.Sequential(*layers, *_pooled_head(inputs))
 
 
-def repvgg_classifier() -> nn.Module:
+def repvgg_classifier(activation: Activation = nn.ReLU) -> nn.Module:
     stages, inputs = [], 1
     for outputs, depth in ((16, 2), (32, 4), (64, 3)):
-        stages.append(repvgg_stage(inputs, outputs, depth, nn.ReLU))
+        stages.append(repvgg_stage(inputs, outputs, depth, activation))
         inputs = outputs
     return nn.Sequential(*stages, *_pooled_head(inputs))
 
@@ -57,6 +58,7 @@ class Recipe:
     build: Callable[[], nn.Module]
     epochs: int
     weight_decay: float
+    identity_decay: float = 0.0
 
 
 RECIPES = {
@@ -64,10 +66,14 @@ RECIPES = {
     # Strong decay stands in for a long schedule: it starves unused channels within a few thousand steps.
     "repvgg": Recipe(repvgg_classifier, epochs=6, weight_decay=5e-3),
 }
+REPVGG_VARIANTS = {
+    "silu": replace(RECIPES["repvgg"], build=partial(repvgg_classifier, nn.SiLU)),
+    "decay-all": replace(RECIPES["repvgg"], identity_decay=RECIPES["repvgg"].weight_decay),
+}
 
 
-def parameter_groups(model: nn.Module, weight_decay: float) -> list[dict]:
-    """Decay everything but the identity branches.
+def parameter_groups(model: nn.Module, recipe: Recipe) -> list[dict]:
+    """The identity branches have a decay of their own, which is none by default.
 
     This invites the INT8 collapse on purpose: an identity branch that keeps its scale while its input channel dies
     divides by a vanishing variance, and merging puts that quotient in the kernel's centre.
@@ -76,13 +82,16 @@ def parameter_groups(model: nn.Module, weight_decay: float) -> list[dict]:
     exempt = [parameter for identity in identities for parameter in identity.parameters()]
     exempt_ids = {id(parameter) for parameter in exempt}
     decayed = [parameter for parameter in model.parameters() if id(parameter) not in exempt_ids]
-    return [{"params": decayed, "weight_decay": weight_decay}, {"params": exempt, "weight_decay": 0.0}]
+    return [
+        {"params": decayed, "weight_decay": recipe.weight_decay},
+        {"params": exempt, "weight_decay": recipe.identity_decay},
+    ]
 
 
 def train(recipe: Recipe, images: Tensor, labels: Tensor) -> nn.Module:
     model = recipe.build().to(memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(
-        parameter_groups(model, recipe.weight_decay), PEAK_LEARNING_RATE, momentum=0.9, nesterov=True, fused=True
+        parameter_groups(model, recipe), PEAK_LEARNING_RATE, momentum=0.9, nesterov=True, fused=True
     )
     steps = len(images) // BATCH
     schedule = torch.optim.lr_scheduler.OneCycleLR(
@@ -117,6 +126,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--only", choices=RECIPES, help="train just this classifier")
+    parser.add_argument("--variant", choices=REPVGG_VARIANTS, help="of the RepVGG: with SiLU, or decay on every branch")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--fashion-mnist", type=Path, default=DEBIAN_FOLDER, metavar="FOLDER")
     options = parser.parse_args()
@@ -130,10 +140,11 @@ def main() -> None:
     np.savez_compressed(options.folder / "calibration.npz", images=train_images[:CALIBRATION_IMAGES].numpy())
     np.savez_compressed(options.folder / "test.npz", images=test_images.numpy(), labels=test_labels.numpy())
 
+    recipes = RECIPES | ({"repvgg": REPVGG_VARIANTS[options.variant]} if options.variant else {})
     for name in [options.only] if options.only else RECIPES:
         torch.manual_seed(options.seed)
         started = time.perf_counter()
-        model = train(RECIPES[name], train_images, train_labels)
+        model = train(recipes[name], train_images, train_labels)
         seconds = time.perf_counter() - started
         path = options.folder / f"{name}.onnx"
         write_training_graph(model, test_images[:1], path, ["logits"], CLASS_NAMES, dynamic_batch=True)

@@ -59,7 +59,8 @@ def _equalize(run: Run, batches: Batches | None) -> None:
     for tensor in free:
         tensor.name = model.tensor_names.fresh(f"{tensor.name}_equalized")
     _rescale(run, {layer: (scales[classes[layer.inputs[0]]], scales[classes[layer.output]]) for layer in layers})
-    source = f"{batches.count:,} samples" if batches else "made-up inputs; --calibrate DIR does better"
+    otherwise = "noise; --calibrate DIR gives real ones" if run.options.input_data is None else "--input-data"
+    source = f"{batches.count:,} samples" if batches else otherwise
     model.notes.append(f"For INT8, equalized the channels of {len(layers)} layers, by their ranges on {source}.")
 
 
