@@ -106,3 +106,48 @@ def test_an_ir_version_too_new_for_onnxruntime_is_checked_and_kept():
     net = Net()
     result, report = onnxrep.fuse(net.model(net.repvgg(net.x), ir_version=onnx.IR_VERSION + 5))
     assert report.check.passed and result.ir_version == onnx.IR_VERSION + 5
+
+
+def judged(finish, setting):
+    net = Net((1, 4, 8, 8))
+    return net.model(finish(net, net.conv(net.x), setting))
+
+
+@pytest.mark.parametrize(
+    ("finish", "one", "other"),
+    [
+        (lambda n, y, axis: n.ArgMax(y, axis=axis, keepdims=0), 2, 3),
+        (lambda n, y, bound: n.Greater(y, bound), 0.0, 0.3),
+        (lambda n, y, alpha: n.ThresholdedRelu(y, alpha=alpha), 0.0, 0.5),
+        (lambda n, y, scale: n.Add(y, n.RandomNormalLike(y, scale=scale)), 1.0, 2.0),
+    ],
+)
+def test_verify_excuses_no_choice_that_is_made_differently(finish, one, other):
+    assert onnxrep.verify(judged(finish, one), judged(finish, one)).passed
+    assert not onnxrep.verify(judged(finish, one), judged(finish, other)).passed
+
+
+def test_a_pass_that_moves_a_threshold_is_caught():
+    @onnxrep.rule("Greater")
+    def raise_it(node, new):
+        return None if node.made_by else new.like(node, node.inputs[0], np.array(0.3))
+
+    with pytest.raises(onnxrep.Mismatch, match="raise-it"):
+        onnxrep.fuse(judged(lambda n, y, bound: n.Greater(y, bound), 0.0), passes=[raise_it])
+
+
+def test_models_that_differ_only_on_negative_input_do_not_agree():
+    first, second = Net(), Net()
+    models = first.model(first.conv(first.Relu(first.x))), second.model(second.conv(second.Abs(second.x)))
+    assert not onnxrep.verify(*models).passed
+
+
+def test_a_model_that_is_undefined_on_negative_input_passes():
+    net = Net()
+    assert onnxrep.fuse(net.model(net.repvgg(net.Sqrt(net.x)))).report.check.passed
+
+
+@pytest.mark.parametrize("shape", [("n", "c", "h", "w"), None])
+def test_the_first_convolution_tells_the_channels(shape):
+    net = Net(None)
+    assert onnxrep.fuse(net.model(net.repvgg(net.input("x", shape)))).report.check.passed

@@ -3,81 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
-from onnxrep.check.compare import HALF_TOLERANCE, SIGMOID_JITTER, SINGLE_TOLERANCE, Gap, gap
-from onnxrep.check.feeds import Feed, Inputs
+from onnxrep.check.compare import Gap, gap
+from onnxrep.check.feeds import Feed, Inputs, minds_the_sign
 from onnxrep.check.runner import Runner, computed
+from onnxrep.check.watch import Watch
 from onnxrep.errors import CannotCheck
-from onnxrep.graph import FLOATS, Model, Node, Snapshot
-from onnxrep.graph.infer import RANDOM_OPS
+from onnxrep.graph import Snapshot
 from onnxrep.report import Check, Difference
-
-# A rounding error in their input can flip their result, after which right models part ways.
-_DISCONTINUOUS = RANDOM_OPS | {
-    *("TopK", "ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "Unique"),
-    *("Sign", "Round", "Floor", "Ceil"),
-    *("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "QuantizeLinear", "DynamicQuantizeLinear"),
-    *("ThresholdedRelu", "Shrink", "Mod"),
-}
-LARGEST_TENSOR, LARGEST_EXPANSION = 4 << 30, 1 << 30
-_MOST_PROBES = 2048
-_MOST_PROBED_BYTES = 2 << 30
-
-
-@dataclass
-class Watch:
-    """What to compare, in execution order."""
-
-    tensors: dict[str, str | None] = field(default_factory=dict)  # name: the pass that made it
-    choices: list[str] = field(default_factory=list)  # outputs of discontinuous operators
-    tolerance: float = SINGLE_TOLERANCE
-    jitter: float = 0.0
-
-
-def is_discontinuous(node: Node) -> bool:
-    if node.op in RANDOM_OPS:
-        return True
-    truncates = node.op == "Cast" and node.output.dtype not in FLOATS
-    reads_floats = any(tensor.dtype in FLOATS and not tensor.is_constant for tensor in node.inputs)
-    return (truncates or node.op in _DISCONTINUOUS or (node.op == "MaxPool" and len(node.outputs) > 1)) and reads_floats
-
-
-def watch_list(model: Model) -> Watch:
-    """The outputs of a rewritten model's regions, and what surrounds its discontinuous operators."""
-    watch, regions, around = Watch(), [], set()
-    for node in model.graph.nodes:
-        inner = [n for body in node.bodies for graph in body.with_bodies() for n in graph.nodes]
-        made_by = next((n.made_by for n in (node, *inner) if n.made_by), None)
-        if made_by:
-            regions += [tensor for tensor in node.outputs if tensor.name and tensor.dtype in FLOATS]
-        if is_discontinuous(node):
-            around |= {tensor.name for tensor in node.inputs if not tensor.is_constant}
-            watch.choices += [tensor.name for tensor in node.outputs if tensor.name]
-        watch.tensors |= dict.fromkeys((tensor.name for tensor in node.outputs), made_by)
-    # Past these bounds every n-th region is compared; an error in one between still shows in the next.
-    step = 1 + max(len(regions) // _MOST_PROBES, sum(t.nbytes or 0 for t in regions) // _MOST_PROBED_BYTES)
-    wanted = around | {tensor.name for tensor in (*regions[::step], *model.graph.outputs)}
-    watch.tensors = {name: made_by for name, made_by in watch.tensors.items() if name and name in wanted}
-    nodes = [node for graph in model.graphs() for node in graph.nodes]
-    if any(t.dtype in (TensorProto.FLOAT16, TensorProto.BFLOAT16) for node in nodes for t in node.outputs):
-        watch.tolerance = HALF_TOLERANCE
-    if any(node.op == "Sigmoid" for node in nodes):
-        watch.jitter = SIGMOID_JITTER
-    return watch
-
-
-def require_runnable(model: Model) -> None:
-    """Refuse at once what would exhaust the memory in onnxruntime."""
-    for node in (node for graph in model.graphs() for node in graph.nodes):
-        expands = all(tensor.is_constant or not tensor.name for tensor in node.inputs)
-        for tensor in node.outputs:
-            if (size := tensor.nbytes or 0) >= (LARGEST_EXPANSION if expands else LARGEST_TENSOR):
-                raise CannotCheck(f"the tensor {tensor.name!r} would take {size / 2**30:,.1f} GB")
 
 
 def check(
@@ -90,10 +26,13 @@ def check(
 ) -> Check:
     """Compare the outputs, by position, and the watched tensors that both models have. Raises CannotCheck."""
     comparison = _Comparison(source, result, watch, watch.tolerance if tolerance is None else tolerance, names)
+    needs_negatives = minds_the_sign(source) or minds_the_sign(result)
     for feeds in inputs.rounds(comparison.reference.inputs):
-        accepted = comparison.first_accepted(feeds)
-        if accepted:
+        if accepted := comparison.first_accepted(feeds):
+            comparison.outcome.input_shapes.append({name: list(np.shape(v)) for name, v in accepted[0].items()})
             comparison.run(*accepted)
+            if needs_negatives and comparison.outcome.passed and (signed := inputs.signed(accepted[0])):
+                comparison.run_if_defined(signed)
         if comparison.outcome.mismatch:
             return comparison.outcome
     return comparison.conclude()
@@ -131,19 +70,30 @@ class _Comparison:
             self.outcome.notes.append("The model accepted no second input size, so it was checked at one.")
         return None
 
+    def run_if_defined(self, feed: Feed) -> None:
+        """Compare on an input that may lie outside the source's domain, as a negative one does for a logarithm."""
+        try:
+            expected = self.reference(feed)
+        except CannotCheck:
+            return
+        if all(np.isfinite(v).all() for v in expected.values() if isinstance(v, np.ndarray) and v.dtype.kind == "f"):
+            self.run(feed, expected)
+
     def run(self, feed: Feed, expected: Mapping[str, Any]) -> None:
         outcome, single = self.outcome, self.reference.single
-        outcome.input_shapes.append({name: list(np.shape(value)) for name, value in feed.items()})
         try:
             self.candidate = self.candidate or Runner(self.result, self.probes, single=single, once=True)
             feed = {mine.name: feed[theirs.name] for mine, theirs in self._input_pairs(self.candidate)}
             gaps = self._gaps(expected, self.candidate(feed))
-            fed = {name: expected[name] for name in self.choices}
-            if fed and any(found.relative > outcome.tolerance for found in gaps.values()):
+            fed, wrong_choices = {name: expected[name] for name in self.choices}, {}
+            if fed and self._exceeds(gaps):
                 gaps = self._gaps(expected, Runner(self.result, self.probes, fed, single, once=True)(feed | fed))
-                outcome.notes.append("Choices that rounding or chance can flip, such as TopK's, were held equal.")
-            if any(found.relative > outcome.tolerance for found in gaps.values()):
+                wrong_choices = self._wrong_choices(expected, feed)
+                if not wrong_choices:
+                    outcome.notes.append("Choices that rounding or chance can flip, such as TopK's, were held equal.")
+            if self._exceeds(gaps):
                 gaps |= self._gaps_of_each_region(expected, feed, gaps)
+            gaps |= wrong_choices
         except CannotCheck as error:
             if self.reference.restamped and self.candidate is None:
                 raise CannotCheck(f"onnxruntime cannot load {self.names[1]}, as its opset is too new for it") from None
@@ -157,6 +107,19 @@ class _Comparison:
             if found.relative > outcome.tolerance:
                 outcome.mismatch = Difference(name, self._blame(name), _describe(found, outcome.tolerance))
                 return
+
+    def _exceeds(self, gaps: Mapping[str, Gap]) -> bool:
+        return any(found.relative > self.outcome.tolerance for found in gaps.values())
+
+    def _wrong_choices(self, expected: Mapping[str, Any], feed: Feed) -> dict[str, Gap]:
+        """Rounding excuses a choice only if the result makes the source's own, given the source's values."""
+        made = [name for name in self.choices if name not in self.watch.draws]
+        grounds = {b: expected[a] for b, a in self.pairs.items() if b in self.watch.grounds and b not in feed}
+        fed = {name: value for name, value in grounds.items() if isinstance(value, np.ndarray)}
+        fed |= {name: expected[name] for name in self.choices}
+        actual = Runner(self.result, list(map(computed, made)), fed, self.reference.single, once=True)(feed | fed)
+        gaps = {name: gap(expected[name], actual[computed(name)]) for name in made}
+        return {name: found for name, found in gaps.items() if found.relative > self.outcome.tolerance}
 
     def _gaps_of_each_region(self, expected: Mapping[str, Any], feed: Feed, gaps: Mapping[str, Gap]) -> dict[str, Gap]:
         """Rounding adds up through a deep network, so an inner tensor is judged on the source's own values before it.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
@@ -14,8 +15,9 @@ import onnx
 from onnx import helper
 
 from onnxrep.errors import CannotCheck, OnnxrepError, first_line
-from onnxrep.graph import Model
+from onnxrep.graph import Model, Snapshot
 from onnxrep.graph.inputs import by_input_name, require_fit
+from onnxrep.graph.ir import Shape
 from onnxrep.preprocess import Preprocessing, image_input
 
 Feed = dict[str, Any]
@@ -26,6 +28,11 @@ MOST_ELEMENTS = 1 << 28
 _FIRST = [(1, 64, 96), (1, 128, 128), (1, 224, 224), (1, 256, 256), (1, 320, 320), (1, 384, 384), (1, 512, 512),
           (1, 640, 640), (1, 32, 32), (1, 3, 3), (1, 1, 1), (2, 2, 2), (1, 16000, 1)]  # fmt: skip
 _SECOND = [(2, 67, 45), (1, 67, 45), (2, 96, 64), (2, 128, 192), (1, 128, 192), (1, 256, 320), (1, 448, 448)]
+_MIXING_OPS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "Shape"})
+_SIGN_BLIND_OPS = frozenset(
+    {"Add", "Sub", "Sum", "Mul", "Div", "BatchNormalization", "AveragePool", "Pad", "Slice", "Concat", "Gather"}
+    | {"Identity", "Cast", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Split", "SpaceToDepth"}
+)
 
 
 @dataclass(frozen=True)
@@ -35,12 +42,21 @@ class Inputs:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     data: InputData | None = None
     scales: Mapping[str, float] = field(default_factory=dict)  # of the random values, which are otherwise 0 to 1
+    inferred: Mapping[str, Shape | None] = field(default_factory=dict)  # which may say more than the model declares
 
     @staticmethod
     def for_model(model: Model, shapes: Mapping[str, Sequence[int]], data: InputData | None) -> Inputs:
         steps = Preprocessing.recorded(model)
         takes_pixels = steps and max(map(abs, (*steps.mean, *steps.std))) > 1
-        return Inputs(shapes, data, {image_input(model)[0].name: 255} if takes_pixels else {})
+        scales = {image_input(model)[0].name: 255} if takes_pixels else {}
+        return Inputs(shapes, data, scales, {tensor.name: tensor.shape for tensor in model.graph.inputs})
+
+    def signed(self, feed: Feed) -> Feed | None:
+        """The feed with its random matrices and images spread from -4 to 4, if it has any."""
+        if self.data is not None or self.scales:
+            return None
+        floats = {n: a for n, a in feed.items() if isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.ndim > 1}
+        return feed | {name: 8 * array - 4 for name, array in floats.items()} if floats else None
 
     def rounds(self, inputs: Sequence[onnx.ValueInfoProto]) -> Iterator[Iterator[Feed]]:
         """For each size to check at, the feeds to try until the model accepts one."""
@@ -59,7 +75,9 @@ class Inputs:
             for sizes in candidates:
                 named = dict(bound)
                 chosen = {
-                    n: shapes.get(n) or _shape(info, sizes, named) for n, info in by_name.items() if n not in given
+                    n: shapes.get(n) or _shape(info, self.inferred.get(n), sizes, named)
+                    for n, info in by_name.items()
+                    if n not in given
                 }
                 key = tuple(map(tuple, chosen.values()))
                 if key in tried or (tried and sum(map(prod, key)) > MOST_ELEMENTS):
@@ -77,6 +95,18 @@ class Inputs:
         yield feeds([*_SECOND, *((2, *sizes[1:]) for sizes in _FIRST[1:8])], 1)
 
 
+def minds_the_sign(model: Snapshot) -> bool:
+    """Whether an input meets a non-linearity before any weights, which would make negative values of positive ones."""
+    graph = model.skeleton.graph
+    unmixed = {info.name for info in graph.input} - {tensor.name for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type not in _MIXING_OPS and not unmixed.isdisjoint(node.input):
+            if node.op_type not in _SIGN_BLIND_OPS:
+                return True
+            unmixed.update(node.output)
+    return False
+
+
 def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     """An .npz by key, or an .npy under the empty name."""
     try:
@@ -84,7 +114,7 @@ def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
         return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
         raise OnnxrepError(f"cannot read {path}: {error.strerror or first_line(error)}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile):
+    except (ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error):
         raise OnnxrepError(f"{path} is not an .npz file of plain arrays") from None
 
 
@@ -100,14 +130,15 @@ def _arrays(data: InputData | None, inputs: Mapping[str, onnx.ValueInfoProto]) -
         raise OnnxrepError(f"--input-data does not have the input's type: {first_line(error)}") from None
 
 
-def _shape(info: onnx.ValueInfoProto, sizes: Sequence[int], named: dict[str, int]) -> list[int]:
+def _shape(info: onnx.ValueInfoProto, inferred: Shape | None, sizes: Sequence[int], named: dict[str, int]) -> list[int]:
     kind = info.type
     while (held := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
         kind = getattr(kind, held).elem_type
-    dims, shape, turn = kind.tensor_type.shape.dim, [], 0
-    for axis, dim in enumerate(dims):
-        if dim.dim_value > 0:
-            shape.append(dim.dim_value)
+    dims = list(kind.tensor_type.shape.dim) or [onnx.TensorShapeProto.Dimension() for _ in inferred or ()]
+    shape, turn = [], 0
+    for axis, (dim, known) in enumerate(zip(dims, inferred or [None] * len(dims))):
+        if known or dim.dim_value > 0:
+            shape.append(known or dim.dim_value)
             continue
         is_colour = axis == 1 and len(dims) == 4 and dims[3].dim_value not in (1, 3)
         size = sizes[0] if axis == 0 else 3 if is_colour else sizes[1 + turn % 2]

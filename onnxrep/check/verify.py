@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from onnxrep.check.equivalence import check, is_discontinuous, require_runnable, watch_list
+from onnxrep.check.equivalence import check
 from onnxrep.check.feeds import InputData, Inputs
+from onnxrep.check.watch import is_discontinuous, require_runnable, watch_list
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model, ModelSource, Tensor, load, snapshot
 from onnxrep.graph.edit import set_outputs
+from onnxrep.graph.infer import RANDOM_OPS
 from onnxrep.options import Shapes
 from onnxrep.preprocess import Preprocessing, insert_preprocessing
 from onnxrep.report import Check, Difference
@@ -40,9 +42,16 @@ def verify(
     inputs = Inputs.for_model(a, test_input_shapes or {}, input_data)
     narrower = {x.name: y.shape for x, y in _paired_inputs(a, b) if x.size is None and y.size is not None}
     inputs = inputs if inputs.shapes else replace(inputs, shapes=narrower)  # type: ignore[arg-type]
-    outcome = check(snapshot(a), snapshot(b), watch_list(b), inputs, limit, ("the first model", "the second model"))
+    watch = watch_list(b)
+    if _random_settings(a) != _random_settings(b):
+        watch.choices = [name for name in watch.choices if name not in watch.draws]
+    outcome = check(snapshot(a), snapshot(b), watch, inputs, limit, ("the first model", "the second model"))
     outcome.notes += notes
     return outcome
+
+
+def _random_settings(model: Model) -> list[object]:
+    return [(node.op, node.attrs) for node in model.graph.nodes if node.op in RANDOM_OPS]
 
 
 def _paired_inputs(a: Model, b: Model) -> list[tuple[Tensor, Tensor]]:

@@ -9,8 +9,8 @@ from math import inf, nan
 import numpy as np
 
 from onnxrep.check import Inputs, Runner
-from onnxrep.check.equivalence import is_discontinuous
 from onnxrep.check.feeds import Feed
+from onnxrep.check.watch import is_discontinuous
 from onnxrep.errors import CannotCheck
 from onnxrep.graph import FLOATS, Model, Node, Tensor
 from onnxrep.heads import head_tensors

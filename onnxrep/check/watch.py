@@ -1,0 +1,85 @@
+"""Which tensors of a model the check compares, and how closely."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from onnx import FunctionProto, TensorProto
+
+from onnxrep.check.compare import HALF_TOLERANCE, SIGMOID_JITTER, SINGLE_TOLERANCE
+from onnxrep.errors import CannotCheck
+from onnxrep.graph import FLOATS, Model, Node
+from onnxrep.graph.infer import RANDOM_OPS
+from onnxrep.graph.storage import NUMPY_TYPES
+
+# A rounding error in their input can flip their result, after which right models part ways.
+_DISCONTINUOUS = {
+    *("TopK", "ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "Unique"),
+    *("Sign", "Round", "Floor", "Ceil"),
+    *("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "QuantizeLinear", "DynamicQuantizeLinear"),
+    *("ThresholdedRelu", "Shrink", "Mod"),
+}
+LARGEST_TENSOR, LARGEST_EXPANSION = 4 << 30, 1 << 30
+_MOST_PROBES = 2048
+_MOST_PROBED_BYTES = 2 << 30
+
+
+@dataclass
+class Watch:
+    """What to compare, in execution order."""
+
+    tensors: dict[str, str | None] = field(default_factory=dict)  # name: the pass that made it
+    choices: list[str] = field(default_factory=list)  # outputs of discontinuous operators
+    grounds: set[str] = field(default_factory=set)  # what those operators read
+    draws: set[str] = field(default_factory=set)  # the choices that are random
+    tolerance: float = SINGLE_TOLERANCE
+    jitter: float = 0.0
+
+
+def _is_random(node: Node) -> bool:
+    return node.op in RANDOM_OPS or (node.op == "Dropout" and node.argument(2, "training_mode", False) is None)
+
+
+def is_discontinuous(node: Node) -> bool:
+    truncates = node.op == "Cast" and node.output.dtype in NUMPY_TYPES and node.output.dtype not in FLOATS
+    jumps = truncates or node.op in _DISCONTINUOUS or (node.op == "MaxPool" and len(node.outputs) > 1)
+    jumps = jumps or (node.op == "GridSample" and node.attrs.get("mode") == "nearest")
+    return _is_random(node) or (jumps and any(t.dtype in FLOATS and not t.is_constant for t in node.inputs))
+
+
+def watch_list(model: Model) -> Watch:
+    """The outputs of a rewritten model's regions, and what surrounds its discontinuous operators."""
+    watch, regions = Watch(), []
+    functions = {
+        f"{f.proto.domain}::{f.proto.name}": [f] for f in model.functions if isinstance(f.proto, FunctionProto)
+    }
+    for node in model.graph.nodes:
+        inner = [n for body in functions.get(node.op, node.bodies) for graph in body.with_bodies() for n in graph.nodes]
+        made_by = next((n.made_by for n in (node, *inner) if n.made_by), None)
+        if made_by:
+            regions += [tensor for tensor in node.outputs if tensor.name and tensor.dtype in FLOATS]
+        if any(map(is_discontinuous, (node, *inner))):
+            watch.grounds |= {t.name for n in (node, *inner) for t in n.inputs if not t.is_constant}
+            chosen = [tensor.name for tensor in node.outputs if tensor.name and tensor.dtype in NUMPY_TYPES]
+            watch.choices += chosen
+            watch.draws.update(chosen if _is_random(node) else ())
+        watch.tensors |= dict.fromkeys((tensor.name for tensor in node.outputs), made_by)
+    # Past these bounds every n-th region is compared; an error in one between still shows in the next.
+    step = 1 + max(len(regions) // _MOST_PROBES, sum(t.nbytes or 0 for t in regions) // _MOST_PROBED_BYTES)
+    wanted = watch.grounds | {tensor.name for tensor in (*regions[::step], *model.graph.outputs)}
+    watch.tensors = {name: made_by for name, made_by in watch.tensors.items() if name and name in wanted}
+    nodes = [node for graph in model.graphs() for node in graph.nodes]
+    if any(t.dtype in (TensorProto.FLOAT16, TensorProto.BFLOAT16) for node in nodes for t in node.outputs):
+        watch.tolerance = HALF_TOLERANCE
+    if any(node.op == "Sigmoid" for node in nodes):
+        watch.jitter = SIGMOID_JITTER
+    return watch
+
+
+def require_runnable(model: Model) -> None:
+    """Refuse at once what would exhaust the memory in onnxruntime."""
+    for node in (node for graph in model.graphs() for node in graph.nodes):
+        expands = all(tensor.is_constant or not tensor.name for tensor in node.inputs)
+        for tensor in node.outputs:
+            if (size := tensor.nbytes or 0) >= (LARGEST_EXPANSION if expands else LARGEST_TENSOR):
+                raise CannotCheck(f"the tensor {tensor.name!r} would take {size / 2**30:,.1f} GB")
