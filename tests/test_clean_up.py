@@ -40,7 +40,7 @@ def test_a_stale_inner_shape_is_not_baked_in():
     source = onnx.shape_inference.infer_shapes(net.model(net.Reshape(net.x, net.Shape(y))))
     source.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
     result, _ = onnxrep.fuse(source)
-    assert ops(result)["Shape"] == 1
+    assert_same(source, result, feed_for(source, 5))
 
 
 def test_folding_never_inflates_the_file():
@@ -123,3 +123,29 @@ def test_reshapes_around_a_folded_norm_go_unless_they_copy_a_dimension(shape, le
     net = Net((2, 5, 4))
     y = net.norm(net.Flatten(net.MatMul(net.x, net.normal(4, 3)), axis=2), 3)
     assert set(ops(fused(net.model(net.Reshape(y, np.array(shape))))[0])) == left | {"MatMul", "Add"}
+
+
+@pytest.mark.parametrize(
+    "disputed",
+    [
+        lambda n: n.Resize(n.x, "", np.array([1, 1, 0.7, 0.7])),
+        lambda n: n.LpPool(n.x, kernel_shape=[1, 1], strides=[2, 2], ceil_mode=1),
+        lambda n: n.MaxPool(n.x, kernel_shape=[2, 2], strides=[3, 3], pads=[1] * 4, ceil_mode=1, outputs=2)[0],
+        lambda n: n.Slice(n.x, *np.array([[-1], [2**63 - 1], [2], [-1]])),
+        lambda n: n.ConvTranspose(
+            n.x, n.normal(4, 4, 4, 4), strides=[2, 2], auto_pad="SAME_UPPER", output_padding=[1, 1]
+        ),
+    ],
+)
+def test_a_size_that_onnx_infers_otherwise_than_it_runs_is_not_baked_in(disputed):
+    net = Net((1, 4, 20, 20), opset=18)
+    source = net.model(net.Shape(disputed(net)))
+    assert_same(source, onnxrep.fuse(source, verify=False).model)
+
+
+def test_the_default_domain_may_be_spelled_out():
+    net = Net()
+    source = net.model(net.repvgg(net.x))
+    for node in source.graph.node:
+        node.domain = "ai.onnx"
+    assert ops(onnxrep.fuse(source).model) == {"Conv": 1}

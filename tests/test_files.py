@@ -146,3 +146,19 @@ def test_thousands_of_nodes_need_no_recursion(shape):
     for _ in range(2000):
         y = net.Add(y, 0.001 if shape == "deep" else net.Mul(net.x, 0.001))
     assert ops(onnxrep.fuse(net.model(y)).model) == {"Conv": 1}
+
+
+def test_text_that_is_not_utf_8_is_kept(tmp_path):
+    model = block()
+    model.doc_string = model.graph.doc_string = "????"
+    legacy = "模型".encode("gbk")
+    (tmp_path / "in.onnx").write_bytes(model.SerializeToString().replace(b"????", legacy))
+    onnxrep.fuse_file(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    assert (tmp_path / "out.onnx").read_bytes().count(legacy) == 2
+
+
+@pytest.mark.parametrize("entry", ['{"version": 1, "kept": 3}', "[" * 100_000, "1"], ids=["field", "deep", "number"])
+def test_damaged_metadata(cli, entry):
+    model = block()
+    model.metadata_props.add(key="onnxrep", value=entry)
+    assert_refused(cli("fuse", model, "out.onnx"), "metadata entry is damaged")

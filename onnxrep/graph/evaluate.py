@@ -30,6 +30,8 @@ def slices(rank: int, starts: Any, ends: Any, axes: Any, steps: Any) -> tuple[sl
     """ONNX's Slice as Python's, which clamps alike except for a backward start before the first element."""
     index = [slice(None)] * rank
     for i, (start, end) in enumerate(zip(starts, ends, strict=True)):
+        if steps and steps[i] < 0 and end in (2**31 - 1, 2**63 - 1):
+            raise ValueError("onnxruntime takes this end for the first element, and the standard for the last")
         index[axes[i] if axes else i] = slice(start, end, steps[i] if steps else 1)
     return tuple(index)
 

@@ -167,16 +167,17 @@ def _compute_small(node: Node) -> bool:
 def _infer_types(node: Node) -> None:
     first = node.inputs[0] if node.inputs else None
     rule = SHAPE_RULES.get(node.op)
-    if rule and first and first.shape is not None and len(node.outputs) == 1:
+    if rule and first and first.shape is not None and (len(node.outputs) == 1 or node.op == "MaxPool"):
         shape = rule(node, first.shape)
         if shape is not None:
-            if any(n is not None and n < 0 for n in shape):
-                raise ValueError("a negative size")
-            _refine(node.output, first.dtype, shape)
+            _require_sizes(shape)
+            for tensor, dtype in zip(node.outputs, (first.dtype, TensorProto.INT64)):
+                _refine(tensor, dtype, shape)
             return
     if node.op == "ConstantOfShape" and first:
         dtype = node.attrs["value"].data_type if "value" in node.attrs else TensorProto.FLOAT
-        _refine(node.output, dtype, as_shape(first))
+        _require_sizes(shape := as_shape(first))
+        _refine(node.output, dtype, shape)
         return
     if all(tensor.dtype or not tensor.name for tensor in node.inputs):
         for tensor, (dtype, shape) in zip(node.outputs, _ask_onnx(node)):
@@ -184,6 +185,11 @@ def _infer_types(node: Node) -> None:
     for tensor in node.outputs:
         if tensor.shape is None:
             take_declared_rank(tensor)
+
+
+def _require_sizes(shape: Shape | None) -> None:
+    if any(n is not None and (isinstance(n, bool | float) or not 0 <= n < 2**63) for n in shape or ()):
+        raise ValueError("no tensor has such a size")
 
 
 def _ask_onnx(node: Node) -> list[tuple[int, Shape | None]]:

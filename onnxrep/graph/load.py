@@ -77,7 +77,7 @@ def _opsets(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 class _Loader:
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.kept = {str(name) for name in model.record.pop("kept", ())}
+        self.kept = model.record.pop("kept", ())
         self.understood: dict[Any, tuple[str, Mapping[str, Any], bool]] = {}
 
     def graph(
@@ -255,8 +255,12 @@ def _understand(proto: onnx.NodeProto, graph: Graph) -> tuple[str, Mapping[str, 
     if not OLDEST_OPSET <= graph.opset <= onnx.defs.onnx_opset_version():
         return opaque
     context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": graph.opset, "ai.onnx": graph.opset}
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": graph.opset}
     try:
+        if proto.domain:  # the checker knows the default domain by its empty name alone
+            proto = onnx.NodeProto(
+                op_type=proto.op_type, input=proto.input, output=proto.output, attribute=proto.attribute
+            )
         onnx.checker.check_node(proto, context)
         onnx.defs.get_schema(proto.op_type, graph.opset)
         return proto.op_type, {a.name: _attribute(a) for a in proto.attribute}, False

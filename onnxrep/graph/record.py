@@ -18,7 +18,8 @@ def parse_record(metadata: Mapping[str, str]) -> dict[str, Any]:
     try:
         record = json.loads(metadata[KEY])
         newer = record.pop("version") > VERSION
-    except (ValueError, KeyError, TypeError, AttributeError):
+        record["kept"] = set() if newer else set(record.get("kept", ()))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise OnnxrepError(f"the model's {KEY!r} metadata entry is damaged") from None
     if newer:
         raise OnnxrepError("the model was written by a newer onnxrep; upgrade to read it")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO, TypeVar
 
 import numpy as np
 import onnx
+from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
@@ -93,15 +94,23 @@ def _length(pieces: list[bytes | Payload]) -> int:
 
 def _around(message: Message, field: int, middle: list[bytes | Payload], as_field: int = 0) -> list[bytes | Payload]:
     """A message with `middle` in place of one field, itself encoded as a field of its parent if one is given."""
-    fields = message.ListFields()
-    before = type(message)(**{f.name: value for f, value in fields if f.number < field})
-    after = type(message)(**{f.name: value for f, value in fields if f.number > field})
+    before, after = _part(message, lambda f: f.number < field), _part(message, lambda f: f.number > field)
     pieces = [before.SerializeToString(), *middle, after.SerializeToString()]
     return [wire.prefix(as_field, _length(pieces)), *pieces] if as_field else pieces
 
 
 def _without(message: M, *names: str) -> M:
-    return type(message)(**{field.name: value for field, value in message.ListFields() if field.name not in names})
+    return _part(message, lambda field: field.name not in names)
+
+
+def _part(message: M, wanted: Callable[[FieldDescriptor], bool]) -> M:
+    """Some fields of a message. Text that is not UTF-8 can be parsed but not assigned."""
+    fields = {field: value for field, value in message.ListFields() if wanted(field)}
+    raw = {f: value for f, value in fields.items() if f.type == f.TYPE_STRING and isinstance(value, bytes)}
+    part = type(message)(**{field.name: value for field, value in fields.items() if field not in raw})
+    for field, value in raw.items():
+        part.MergeFromString(wire.prefix(field.number, len(value)) + value)
+    return part
 
 
 def snapshot(model: Model) -> Snapshot:

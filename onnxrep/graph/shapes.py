@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import isnan, prod
 
+import numpy as np
 from onnx import TensorProto
 
 from onnxrep.errors import Refusal
@@ -46,10 +47,32 @@ def _windowed(node: Node, shape: Shape) -> Shape | None:
     try:
         axes = window(node)
     except Refusal:
-        return None
+        return (shape[0], channels, *[None] * (len(shape) - 2))
     rounds_up = node.attrs.get("ceil_mode")
     extents = [a.size and (rounded_up_extent(a, a.size) if rounds_up else a.extent(a.size)) for a in axes]
     return (shape[0], channels, *extents)
+
+
+def _transposed(node: Node, shape: Shape) -> Shape | None:
+    """Under auto_pad, onnxruntime and the standard differ once output_padding or a stride past the kernel comes in."""
+    attrs, weight = node.attrs, node.inputs[1].shape or (None, None)
+    overlaps = all(size and size >= stride for size, stride in zip(weight[2:], attrs.get("strides", ())))
+    if not attrs.get("auto_pad", "").startswith("SAME") or (overlaps and not any(attrs.get("output_padding", ()))):
+        return None
+    return (shape[0], weight[1] and weight[1] * attrs.get("group", 1), *[None] * (len(shape) - 2))
+
+
+def _resize(node: Node, shape: Shape) -> Shape | None:
+    """A side times a scale, such as 20 times 0.7, may round down to another size in float32 than in float64."""
+    scales = node.argument(1 if node.op == "Upsample" or node.graph.opset < 11 else 2, "scales")
+    if not scales or all(float(scale).is_integer() for scale in scales):
+        return None
+    result = list(shape)
+    is_cropped = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    for axis, scale in zip(node.attrs.get("axes", range(len(shape))), scales, strict=True):
+        sizes = {int(kind(n) * kind(scale)) for kind in (np.float32, np.float64) if (n := shape[axis])}
+        result[axis] = sizes.pop() if len(sizes) == 1 and not is_cropped else None
+    return tuple(result)
 
 
 def _reshape(node: Node, shape: Shape) -> Shape | None:
@@ -113,13 +136,15 @@ def _elementwise(node: Node, shape: Shape) -> Shape | None:
     return broadcast(*(tensor.shape for tensor in node.inputs))
 
 
-# These give one output, of their first input's type.
+# These give one output, of their first input's type, and a MaxPool its indices too.
 SHAPE_RULES: dict[str, Rule] = {
     **dict.fromkeys(("BatchNormalization", "Relu", "Sigmoid", "Identity", "ScatterND", "Clip", "PRelu"), _same),
     **dict.fromkeys(("LeakyRelu", "HardSigmoid", "HardSwish", "Tanh", "Erf", "Sqrt", "Neg", "Softmax"), _same),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Sum"), _elementwise),
-    **dict.fromkeys(("Conv", "MaxPool", "AveragePool"), _windowed),
+    **dict.fromkeys(("Conv", "MaxPool", "AveragePool", "LpPool"), _windowed),
+    **dict.fromkeys(("Resize", "Upsample"), _resize),
     "Concat": _concat,
+    "ConvTranspose": _transposed,
     "Expand": lambda node, shape: broadcast(shape, as_shape(node.inputs[1])),
     "Pad": _pad,
     "Range": _range,
