@@ -4,6 +4,7 @@ from collections.abc import Callable
 from math import prod
 
 import numpy as np
+from onnx import TensorProto
 
 from onnxrep.errors import Refusal
 from onnxrep.graph import Draft, Node, Tensor
@@ -27,7 +28,8 @@ def fold_norms(node: Node, new: Draft) -> Tensor | None:
 
     The weights may be those of Conv, ConvTranspose, Gemm or MatMul. The scale and shift travel upstream through Concat,
     sums, Transpose, nearest Resize, reshapes that keep the channels, and pools and ReLUs where that is exact, provided
-    that every way ends in weights and nothing else reads the tensors between.
+    that every way ends in weights and nothing else reads the tensors between. An fp32 norm between two Casts in an fp16
+    model folds too.
     """
     form = scale_and_shift(node)
     if form is None:
@@ -141,6 +143,8 @@ def _reshape(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth
     def moved(values: np.ndarray) -> np.ndarray:
         if values.size == 1:
             return values.reshape((1,) * len(before))
+        if node.op == "Squeeze" and (gone := node.argument(1, "axes")):
+            return np.expand_dims(values, tuple(gone))
         inner = after[int(np.argmax(values.shape)) + 1 :]
         for axis, size in enumerate(before):
             rest = before[axis + 1 :]
@@ -154,7 +158,20 @@ def _reshape(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth
 def _commuting(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
     if node.op.endswith("Pool"):
         _by_channel(node, 1, scale, shift)
-    if (node.op != "GlobalAveragePool" and not (scale > 0).all()) or (node.op.endswith("Relu") and shift.any()):
+    attrs = node.attrs
+    pads = any(attrs.get("pads", ())) or attrs.get("ceil_mode") or attrs.get("auto_pad", "").startswith("SAME")
+    takes_any_scale = node.op.endswith("AveragePool")
+    takes_shift = not node.op.endswith("Relu") and not (pads and attrs.get("count_include_pad"))
+    if not (takes_any_scale or (scale > 0).all()) or (shift.any() and not takes_shift):
+        raise NothingAbsorbs
+    return new.like(node, _scaled(new, node.inputs[0], scale, shift, depth))
+
+
+def _widening(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
+    """Mixed precision casts fp16 up for a norm and straight back; only then was its result to be fp16 anyway."""
+    reader = node.output.sole_user
+    after = reader and reader.op == "BatchNormalization" and reader.output.sole_user
+    if not after or after.op != "Cast" or not after.output.dtype == node.inputs[0].dtype == TensorProto.FLOAT16:
         raise NothingAbsorbs
     return new.like(node, _scaled(new, node.inputs[0], scale, shift, depth))
 
@@ -170,8 +187,9 @@ _THROUGH: dict[str, Callable[[Draft, Node, np.ndarray, np.ndarray, int], Tensor]
     **dict.fromkeys(("Conv", "ConvTranspose"), _convolution),
     **dict.fromkeys(("Add", "Sub", "Sum"), _sum),
     **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshape),
-    **dict.fromkeys(("GlobalAveragePool", "MaxPool", "Relu", "LeakyRelu"), _commuting),
+    **dict.fromkeys(("AveragePool", "GlobalAveragePool", "MaxPool", "Relu", "LeakyRelu"), _commuting),
     **dict.fromkeys(RESIZE_OPS, _resize),
+    "Cast": _widening,
     "Concat": _concat,
     "Gemm": _gemm,
     "MatMul": _matmul,

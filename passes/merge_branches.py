@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from onnxrep.regions import (
     trace_branch,
 )
 from onnxrep.regions.pointwise import operand
+from onnxrep.regions.twins import fingerprint
 from onnxrep.rules import rule
 
 MOST_SUBSETS = 32
@@ -43,10 +44,10 @@ def merge_branches(node: Node, new: Draft) -> Tensor | None:
                  x -------------> BatchNormalization -+
         after:   x -> Conv 3x3 -> y
 
-    A branch is any chain that `compose-chains` understands, or the source itself. Add, Sub and Sum may nest in any
-    order, and terms that do not belong stay in the sum. The branches may differ in kernel, dilation and groups, but
-    need the same stride and the same output size at every input size. If merging them all would cost more, those that
-    fit inside another's kernel still merge.
+    A branch is any chain that `compose-chains` understands, or the source itself; each may start from its own copy of
+    a Cast, Pad or reshape. Add, Sub and Sum may nest in any order, and terms that do not belong stay in the sum. The
+    branches may differ in kernel, dilation and groups, but need the same stride and the same output size at every
+    input size. If merging them all would cost more, those that fit inside another's kernel still merge.
     """
     user, axes = node.output.sole_user, channel_axes(node.output)
     if not axes or node.output.kept or (user and user.op in SUM_OPS and not user.output.kept):
@@ -80,9 +81,9 @@ def merge_branches(node: Node, new: Draft) -> Tensor | None:
 def _groups(terms: Sequence[tuple[Tensor, int]], axis: int, reasons: list[str]) -> Iterator[list[Term]]:
     """The terms that are exact maps of a common source."""
     branches = {i: trace_branch(tensor, axis) for i, (tensor, _) in enumerate(terms) if not tensor.is_constant}
-    by_source: dict[tuple[Tensor, int], list[int]] = defaultdict(list)
+    by_source: dict[Hashable, list[int]] = defaultdict(list)
     for place, branch in branches.items():
-        by_source[branch.source, branch.axis].append(place)
+        by_source[fingerprint(branch.source), branch.axis].append(place)
     for places in by_source.values():
         group = []
         for place in places if len(places) > 1 else ():

@@ -2,6 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from onnx import TensorProto
+
 from onnxrep.graph import Draft, Node, Tensor
 from onnxrep.graph.window import pad_widths
 from onnxrep.rules import Phase, rule
@@ -51,7 +53,12 @@ def remove_no_ops(node: Node, new: Draft) -> Tensor | None:
         before:  x -> Identity -> Dropout -> Cast to its own type -> y
         after:   x is y
 
-    Also a Reshape, Flatten, Expand, Slice, Pad or Transpose that changes nothing, and a Concat or Sum of one tensor. An
-    Identity stays where an input and an output, or two outputs, would otherwise share a name.
+    Also a Reshape, Flatten, Expand, Slice, Pad or Transpose that changes nothing, a Concat or Sum of one tensor, and a
+    Cast from fp16 to fp32 and back. An Identity stays where an input and an output, or two outputs, would otherwise
+    share a name.
     """
+    if node.op == "Cast" and (first := node.inputs[0].producer) and first.op == "Cast":
+        types = first.inputs[0].dtype, first.output.dtype, node.output.dtype
+        if types == (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.FLOAT16):
+            return first.inputs[0]
     return node.inputs[0] if _DOES_NOTHING[node.op](node) and not node.output.kept else None

@@ -22,12 +22,13 @@ from onnxrep.regions.path import Path, layout
 
 BORDER_OPS = frozenset({"ScatterND", "Concat", "Where", "Add"})
 _MOVES = frozenset({"ScatterND", "Concat", "Where", "Pad", "Slice", "Expand", "Tile", "Gather", "Reshape", "Transpose"})
+_ARITHMETIC = ("Add", "Sub", "Mul")
 # Sums and products count as moves where they hold a mask or a border; `_is_affine` keeps them linear.
-_DATA_OPS = _MOVES | {"Identity", "Squeeze", "Unsqueeze", "Add", "Mul"}
+_DATA_OPS = _MOVES | {"Identity", "Squeeze", "Unsqueeze", *_ARITHMETIC}
 # Piecewise linear in the sizes, so a size beyond their constants shows how they act at every larger one.
-_SIZE_OPS = _DATA_OPS | {"Shape", "Size", "Sub", "Neg", "Cast", "Range", "ConstantOfShape", "Equal", "Less", "Greater"}
+_SIZE_OPS = _DATA_OPS | {"Shape", "Size", "Neg", "Cast", "Range", "ConstantOfShape", "Equal", "Less", "Greater"}
 _MOST_NODES, _MOST_SOURCES, _MOST_ELEMENTS, _LONGEST_PROBE = 4096, 12, 1 << 26, 1024
-_FIRST_TAG = 1 << 20
+_FIRST_TAG, _DEEPEST_MASK = 1 << 20, 4
 
 
 def lift_border(target: Tensor, axis: int) -> Path | None:
@@ -37,7 +38,7 @@ def lift_border(target: Tensor, axis: int) -> Path | None:
         return None
     if node.op == "Concat" and node.attrs["axis"] % (target.rank or 1) in (0, axis):
         return None
-    if node.op == "Add" and not any(tensor.is_constant for tensor in node.inputs):
+    if node.op == "Add" and not any(map(_follows_from_sizes, node.inputs)):
         return None
     for source, nodes in islice(_regions(target), _MOST_SOURCES):
         found = layout(source, axis)
@@ -51,6 +52,14 @@ def lift_border(target: Tensor, axis: int) -> Path | None:
             affine = replace(diagonal(found[0], axes), fill=first[1] if first[1].any() else None)
             return Path(source, affine, axis, axis, Cost(0, 2 * affine.elements_out, len(nodes)), nodes)
     return None
+
+
+def _follows_from_sizes(tensor: Tensor, depth: int = 0) -> bool:
+    """A constant, or a mask that is built at run time."""
+    node = tensor.producer
+    if tensor.is_constant or not tensor.name or (node and node.op in ("ConstantOfShape", "Shape")):
+        return True
+    return bool(node and depth < _DEEPEST_MASK and all(_follows_from_sizes(t, depth + 1) for t in node.inputs[:3]))
 
 
 def _regions(target: Tensor) -> Iterator[tuple[Tensor, list[Node]]]:
@@ -106,7 +115,7 @@ def _border(
     """The widths and values of the border that the nodes put around a source of this shape."""
     if prod(shape) > _MOST_ELEMENTS:
         return None
-    mixes = any(node.op in ("Add", "Mul") and node.output.dtype in FLOATS for node in nodes)
+    mixes = any(node.op in _ARITHMETIC and node.output.dtype in FLOATS for node in nodes)
     kind = np.float64 if mixes or prod(shape) >= 1 << 23 or source.dtype != TensorProto.FLOAT else np.float32
     tags = np.arange(_FIRST_TAG, _FIRST_TAG + prod(shape), dtype=kind).reshape(shape)
     try:

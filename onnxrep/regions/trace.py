@@ -85,6 +85,17 @@ def _joined(paths: Sequence[Path], join: Path) -> Path:
     return join._replace(cost=sum((path.cost for path in paths), join.cost), nodes=nodes)
 
 
+def _uncut(tensor: Tensor) -> Tensor:
+    return tensor.producer.inputs[0] if tensor.producer and tensor.producer.op == "Slice" else tensor
+
+
+def _past_shared_slice(branch: Branch) -> Branch:
+    """A simplifier lets the four parts of a Focus share the two Slices of its rows."""
+    node = branch.source.producer
+    step = lift(node, branch.axis) if node and node.op == "Slice" else None
+    return branch._replace(source=step.source, steps=[step._replace(cost=Cost()), *branch.steps]) if step else branch
+
+
 def _lift_join(node: Node, axis: int, depth: int) -> Path | None:
     """A sum or channel Concat as one step, if all of its inputs are maps of one source."""
     is_concat = node.op == "Concat" and node.attrs["axis"] % (node.output.rank or 1) == axis
@@ -96,7 +107,12 @@ def _lift_join(node: Node, axis: int, depth: int) -> Path | None:
         branches.append(trace_branch(tensor, axis, depth + 1))
         first, last = branches[0], branches[-1]
         is_shared = len(first.source.users) > 1 or first.source.sole_user is None
-        if not is_shared or (last.source, last.axis) != (first.source, first.axis):
+        meet = last.source is first.source or (is_concat and _uncut(last.source) is _uncut(first.source))
+        if not (is_shared and meet and last.axis == first.axis):
+            return None
+    if len({branch.source for branch in branches}) > 1:
+        branches = [_past_shared_slice(branch) for branch in branches]
+        if len({branch.source for branch in branches}) > 1:
             return None
     paths = [path for branch in branches if (path := branch.path())]
     if len(paths) < len(terms):
