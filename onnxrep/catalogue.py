@@ -28,6 +28,9 @@ class Selection:
         unknown = (self.only | self.skip) - {each.name for each in (*passes.DEFAULT, *self.own)}
         if unknown and (unknown := unknown - {each.name for each in built_in()}):
             raise OnnxrepError(f"there is no pass {min(unknown)!r}; `onnxrep passes` lists them")
+        optional = self.only - {each.name for each in (*passes.DEFAULT, *self.own)}
+        if optional and options.target is None and not (options.relu or options.int8_friendly):
+            raise OnnxrepError(f"the pass {min(optional)!r} runs only with --target, --relu or --int8-friendly")
 
     def __call__(self, offered: Sequence[Pass]) -> list[Pass]:
         wanted = (each for each in offered if each.name not in self.skip and (not self.only or each.name in self.only))

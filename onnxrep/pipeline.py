@@ -67,9 +67,10 @@ def run_pipeline(source: ModelSource, options: Options) -> Outcome:
 
     result = snapshot(model)
     if run.report.illegal and not options.allow_illegal:
-        message = (
-            f"the target cannot run {len(run.report.illegal)} of the nodes; --allow-illegal writes the model anyway"
-        )
+        hints = {entry.hint for entry in run.report.illegal}
+        advice = f"{hints.pop()}, or " if len(hints) == 1 and all(hints) else ""
+        advice += "--allow-illegal writes the model anyway"
+        message = f"the target cannot run {len(run.report.illegal)} of the nodes; {advice}"
         raise IllegalNodes(message, run.summarise(result))
     run.check(result)
     return Outcome(model, result, run.summarise(result))
