@@ -8,7 +8,7 @@ import numpy as np
 from onnxrep.errors import Refusal
 from onnxrep.graph import Draft, Node, Tensor
 from onnxrep.targets import Target
-from onnxrep.targets.build import power, scaled
+from onnxrep.targets.build import power, scaled, sealed
 from onnxrep.targets.rule import lowering
 from onnxrep.targets.target import OPERATOR
 
@@ -18,14 +18,15 @@ def _hard_sigmoid(new: Draft, x: Tensor, alpha: float = 0.2, beta: float = 0.5) 
 
 
 def _softplus(new: Draft, x: Tensor) -> Tensor:
-    """In the form whose Exp cannot overflow."""
+    """In the form whose Exp cannot overflow. The first two terms restore what `1 + small` rounds away: the tail."""
     small = new.op("Exp", scaled(new, new.op("Abs", x), -1.0))
-    return new.op("Add", new.op("Relu", x), new.op("Log", scaled(new, small, 1.0, 1.0)))
+    rounded = scaled(new, small, 1.0, 1.0)
+    return sealed(new.op("Sum", small, scaled(new, rounded, -1.0, 1.0), new.op("Log", rounded), new.op("Relu", x)))
 
 
 def _elu(new: Draft, x: Tensor, alpha: float = 1.0, rate: float = 1.0) -> Tensor:
     decay = new.op("Exp", scaled(new, new.op("Relu", scaled(new, x, -1.0)), -rate))
-    return new.op("Add", new.op("Relu", x), scaled(new, decay, alpha, -alpha))
+    return sealed(new.op("Add", new.op("Relu", x), scaled(new, decay, alpha, -alpha)))
 
 
 def _gelu(new: Draft, x: Tensor, approximate: str = "none") -> Tensor:

@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from functools import reduce
-
 import numpy as np
 
 from onnxrep.errors import Refusal
@@ -9,50 +7,54 @@ from onnxrep.graph import Draft, Node, Tensor
 from onnxrep.graph.storage import NUMPY_TYPES
 from onnxrep.regions import weights_of
 from onnxrep.targets import Target
-from onnxrep.targets.build import scaled
+from onnxrep.targets.build import scaled, sealed
 from onnxrep.targets.rule import lowering
 from onnxrep.targets.target import OPERATOR
+
+_CANCELS = "without a Max it would be a difference in which a large value swamps a small one"
 
 
 @lowering(["Clip", "Max", "Min"], mends=(OPERATOR, "operands"))
 def lower_bounds(node: Node, new: Draft, target: Target) -> Tensor | None:
-    """Turn Clip, Max and Min into Relus.
+    """Turn Clip, Min, and Max with a constant into a Relu or the Max of two tensors.
 
         before:  x -> Clip to 0 and 6 -> y
-        after:   r = Relu(x);  y = r - Relu(r - 6)
+        after:   n = -Relu(x);  y = -Max(n, 0 * n - 6)
 
-    A value between the bounds passes through unrounded, however small it is. The Min of computed tensors is the negated
-    Max of their negatives.
+    Nothing is rounded, however far a value is from its bound. A target without Max gets Relus and sums, for the bounds
+    that those keep.
     """
     if node.op == "Clip":
         low, high = node.argument(1, "min", -np.inf), node.argument(2, "max", np.inf)
         if low is None or high is None:
             raise Refusal("its bounds are computed at run time")
-        return _bounded(new, _bounded(new, node.inputs[0], np.array(low), 1), np.array(high), -1)
+        return _bounded(new, _bounded(new, node.inputs[0], np.array(low), 1, target), np.array(high), -1, target)
     sign = 1 if node.op == "Max" else -1
-    computed = [tensor for tensor in node.inputs if not tensor.is_constant]
+    y, *others = (tensor for tensor in node.inputs if not tensor.is_constant)
     bounds = [weights_of(tensor).astype(np.float64) for tensor in node.inputs if tensor.is_constant]
     if not bounds and OPERATOR not in target.objections(node):
         return None
-    if len(computed) == 1:
-        y = computed[0]
-    elif target.constraints("Max") is not None:
-        y = scaled(new, new.op("Max", *(scaled(new, tensor, sign) for tensor in computed)), sign)
-    else:
-        y = reduce(lambda a, b: _moved(new, a, new.op("Sub", *(b, a)[::sign]), sign), computed)
-    if any(bound.ndim > (y.rank or 0) for bound in bounds):
-        raise Refusal("its bound has more axes than the tensor")
-    return reduce(lambda x, bound: _bounded(new, x, bound, sign), bounds, y)
+    if others:
+        if target.constraints("Max") is None:
+            raise Refusal(_CANCELS)
+        y = scaled(new, new.op("Max", *(scaled(new, tensor, sign) for tensor in (y, *others))), sign)
+    for bound in bounds:
+        if bound.ndim > (y.rank or 0) or any(n not in (1, m) for n, m in zip(bound.shape[::-1], (y.shape or ())[::-1])):
+            raise Refusal("its bound is larger than the tensor")
+        y = _bounded(new, y, bound, sign, target)
+    return y
 
 
-def _bounded(new: Draft, x: Tensor, bound: np.ndarray, sign: int) -> Tensor:
+def _bounded(new: Draft, x: Tensor, bound: np.ndarray, sign: int, target: Target) -> Tensor:
     """At least the bound for a sign of 1, and at most the bound for -1."""
     if bound.size == 1 and sign * bound <= -min(np.finfo(NUMPY_TYPES[x.dtype]).max, np.finfo(np.float32).max):
         return x
-    if bound.size == 1 and not bound:
-        return scaled(new, new.op("Relu", scaled(new, x, sign)), sign)
-    return _moved(new, x, new.op("Add", scaled(new, x, -sign), sign * bound), sign)
-
-
-def _moved(new: Draft, x: Tensor, shortfall: Tensor, sign: int) -> Tensor:
-    return new.op("Add", x, scaled(new, new.op("Relu", shortfall), sign))
+    floor = sign * bound
+    if floor.any() and (constraints := target.constraints("Max")) is not None:
+        x = scaled(new, x, sign)
+        return scaled(new, new.op("Max", x, scaled(new, x, 0.0, floor) if "operands" in constraints else floor), sign)
+    if (floor >= 0).all():  # no term is larger than the result
+        return scaled(new, new.op("Relu", scaled(new, x, sign, -floor)), sign, bound)
+    if (floor > 0).any() or (floor % 1).any():  # a whole number is subtracted without rounding
+        raise Refusal(_CANCELS)
+    return sealed(new.op("Add", x, scaled(new, new.op("Relu", scaled(new, x, -sign, floor)), sign)))

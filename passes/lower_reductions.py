@@ -4,52 +4,75 @@ from math import prod
 
 import numpy as np
 
-from onnxrep.algebra import Affine
+from onnxrep.algebra import Affine, Axis
 from onnxrep.errors import Refusal
 from onnxrep.graph import Draft, Node, Tensor
 from onnxrep.regions.path import layout
 from onnxrep.targets import Target
-from onnxrep.targets.build import DYNAMIC, layer_of, reshaped, scaled
+from onnxrep.targets.build import DYNAMIC, layer_of, power, reshaped, scaled
+from onnxrep.targets.constraints import reduced_axes
 from onnxrep.targets.rule import lowering
 from onnxrep.targets.sizes import RESHAPE_OPS, shapes_around
 
-_POOLS = {"ReduceMean": "AveragePool", "ReduceSum": "AveragePool", "ReduceMax": "MaxPool"}
+_SUMS = ("ReduceSum", "ReduceL2")
 
 
-@lowering(_POOLS, looks_back=True)
+@lowering(["ReduceMean", "ReduceMax", *_SUMS], looks_back=True)
 def lower_reductions(node: Node, new: Draft, target: Target) -> Tensor | None:
-    """Turn ReduceMean, ReduceSum and ReduceMax into pools.
+    """Turn ReduceMean, ReduceSum, ReduceL2 and ReduceMax into pools.
 
         before:  x -> ReduceMean over height and width -> y
         after:   x -> GlobalAveragePool -> Flatten, unless it keeps its axes -> y
 
     Also over one of the two, over each in turn, or over both flattened into one. A mean or sum over the channels
-    becomes a 1x1 Conv, and their maximum a series of Splits in half and Maxes.
+    becomes a 1x1 Conv, and their maximum a series of Splits in half and Maxes. A row that is longer than the target's
+    kernels takes several pools.
     """
     if not target.objections(node):
         return None
-    x, axes = node.inputs[0], _axes(node)
+    x, axes = node.inputs[0], reduced_axes(node)
     is_global = axes == list(range(2, x.rank or 0))
     while is_global and x.rank != 4 and x.producer and _only_joins_pixels(x.producer, node.op):
         x = x.producer.inputs[0]
     shape = x.shape or ()
     axes = list(range(2, len(shape))) if is_global else axes
     count = prod(shape[axis] or 0 for axis in axes)
-    if not axes or 0 in axes or (1 in axes and len(axes) > 1):
+    if not axes or 0 in axes:
         raise Refusal("no pool or convolution reduces these axes")
-    if not count and (node.op == "ReduceSum" or not is_global):
+    if not count and node.op in _SUMS:
         raise Refusal(DYNAMIC)
-    if axes == [1] and node.op == "ReduceMax":
-        y = _largest_channel(new, x, count)
-    elif axes == [1] and (found := layout(x, 1)):
-        weight = np.full((1, count, *[1] * len(found[1])), 1 / count)
-        y = layer_of(new, x, Affine(count, 1, 1, tuple(found[1]), weight.copy))
-    elif is_global:
-        y = new.op(f"Global{_POOLS[node.op]}", x)
-    else:
-        y = new.op(_POOLS[node.op], x, kernel_shape=[shape[i] if i in axes else 1 for i in range(2, len(shape))])
-    y = scaled(new, y, count) if node.op == "ReduceSum" else y
+    y = new.op("Mul", x, x) if node.op == "ReduceL2" else x
+    if pixels := [axis for axis in axes if axis > 1]:
+        y = _pooled(new, "MaxPool" if node.op == "ReduceMax" else "AveragePool", y, pixels, target)
+    if 1 in axes:
+        if not (found := layout(y, 1)):
+            raise Refusal(DYNAMIC)
+        y = _largest_channel(new, y, found[0]) if node.op == "ReduceMax" else _mean_channel(new, y, *found)
+    y = scaled(new, y, count) if node.op in _SUMS else y
+    y = power(new, y, 0.5) if node.op == "ReduceL2" else y
     return y if y.rank == node.output.rank else reshaped(new, y, (node.output.shape or ())[1:], target)
+
+
+def _pooled(new: Draft, pool: str, x: Tensor, axes: list[int], target: Target) -> Tensor:
+    sizes = [size if axis in axes else 1 for axis, size in enumerate((x.shape or ())[2:], 2)]
+    if len(axes) == len(sizes):
+        return new.op(f"Global{pool}", x)
+    if None in sizes:
+        raise Refusal(DYNAMIC)
+    left = [size or 1 for size in sizes]
+    most = (target.constraints(pool) or {}).get("max_kernel", max(left))
+    while max(left) > most:
+        kernel = [next(n for n in range(min(size, max(most, 1)), 0, -1) if size % n == 0) for size in left]
+        if max(kernel) == 1:
+            break
+        x = new.op(pool, x, kernel_shape=kernel, strides=kernel)
+        left = [size // n for size, n in zip(left, kernel)]
+    return new.op(pool, x, kernel_shape=left)
+
+
+def _mean_channel(new: Draft, x: Tensor, channels: int, pixels: list[Axis]) -> Tensor:
+    weight = np.full((1, channels, *[1] * len(pixels)), 1 / channels)
+    return layer_of(new, x, Affine(channels, 1, 1, tuple(pixels), weight.copy))
 
 
 def _largest_channel(new: Draft, x: Tensor, channels: int) -> Tensor:
@@ -62,12 +85,8 @@ def _largest_channel(new: Draft, x: Tensor, channels: int) -> Tensor:
     return new.op("Max", x, *left_over) if left_over else x
 
 
-def _axes(node: Node) -> list[int]:
-    return sorted(axis % (node.inputs[0].rank or 1) for axis in node.argument(1, "axes") or ())
-
-
 def _only_joins_pixels(node: Node, reduction: str) -> bool:
     if node.op in RESHAPE_OPS:
         before, after = shapes_around([node])
         return len(before) > 2 and before[:2] == after[:2]
-    return node.op == reduction and min(_axes(node), default=0) >= 2
+    return node.op == reduction and min(reduced_axes(node), default=0) >= 2

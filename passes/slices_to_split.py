@@ -1,12 +1,20 @@
 from __future__ import annotations
 
+from bisect import bisect_left
+from collections import Counter
+from itertools import accumulate
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
-from onnxrep.graph import Draft, Node, Tensor
+from onnxrep.graph import Draft, Graph, Node, Tensor
 from onnxrep.graph.window import slice_windows
 from onnxrep.regions.lift import OPEN_END
 from onnxrep.targets import Target
 from onnxrep.targets.rule import lowering
+
+# The later siblings of a Slice that found a gap. Each skips its turn in this sweep, instead of reading all the others.
+_UNCOVERED: WeakKeyDictionary[Graph, set[str]] = WeakKeyDictionary()
 
 
 @lowering(["Slice"])
@@ -22,15 +30,20 @@ def slices_to_split(node: Node, new: Draft, target: Target) -> Tensor | None:
     x, own = node.inputs[0], _span(node)
     if own is None or target.constraints("Split") is None:
         return None
-    axis = own[0]
+    axis, uncovered = own[0], _UNCOVERED.setdefault(node.graph, set())
+    if node.output.name in uncovered:
+        uncovered.remove(node.output.name)
+        return None
     siblings = (user for user in x.users if user.op == "Slice" and user.graph is node.graph)
     spans = {user: found[1] for user in siblings if (found := _span(user)) and found[0] == axis}
     cuts = sorted({0, (x.shape or ())[axis] or 0, *(end for span in spans.values() for end in (span.start, span.stop))})
-    if not all(any(cut in span for span in spans.values()) for cut in cuts[:-1]):
+    starts, stops = Counter(span.start for span in spans.values()), Counter(span.stop for span in spans.values())
+    if not all(accumulate(starts[cut] - stops[cut] for cut in cuts[:-1])):
+        uncovered.update(user.output.name for user in spans if user is not node)
         return None
-    parts = dict(zip(cuts, new.split(x, np.diff(cuts).tolist(), axis)))
+    parts = new.split(x, np.diff(cuts).tolist(), axis)
     for user, span in spans.items():
-        first, *others = (part for cut, part in parts.items() if cut in span)
+        first, *others = parts[bisect_left(cuts, span.start) : bisect_left(cuts, span.stop)]
         new.also[user] = new.op("Concat", first, *others, axis=axis) if others else first
     return new.also.pop(node)
 

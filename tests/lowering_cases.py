@@ -100,11 +100,37 @@ def rearranged(n, middle, order, end):
     return n.Reshape(n.Transpose(n.Reshape(n.x, ints(*middle)), perm=order), ints(*end))
 
 
+def normalize(n):
+    return n.Div(n.x, n.Expand(n.Clip(n.ReduceL2(n.x, axes=[1]), 1e-12), n.Shape(n.x)))
+
+
+def first(n, x):
+    return n.Transpose(x, perm=[0, 3, 1, 2])
+
+
+def last(n, x):
+    return n.Transpose(x, perm=[0, 2, 3, 1])
+
+
+def keras(n):
+    """Only the convolutions are in NCHW."""
+    y = last(n, n.conv(first(n, n.Tanh(n.Div(n.x, 1 + n.normal(4) ** 2)))))
+    y = n.Mul(n.Add(n.silu(y), y), n.normal(1, 1, 1, 4))
+    y = last(n, n.conv(first(n, n.Concat(y, n.Tanh(y), axis=-1)), 8))
+    return n.ReduceMean(y, axes=[1, 2], keepdims=0)
+
+
+def excite_last(n):
+    y = last(n, n.x)
+    return first(n, n.Mul(n.Sigmoid(n.MatMul(n.ReduceMean(y, axes=[1, 2]), n.normal(4, 4))), y))
+
+
 def doubled_sizes(n):
     shape = n.Shape(n.x)
     return n.Resize(n.x, "", "", n.Concat(cut(n, shape, 0, 2, 0), n.Mul(cut(n, shape, 2, 4, 0), ints(2)), axis=0))
 
 
+CAPPED = "Relu Mul Mul Add Max Mul"
 UP, EDGED = "ConvTranspose", "Split Concat Split Concat ConvTranspose"
 lowers("nearest", lambda n: resize(n, 3, 2, **FLOOR), UP)
 lowers("nearest at dynamic sizes", lambda n: resize(n, 4), UP, shape=SIDES)
@@ -122,7 +148,7 @@ lowers("linear by three and four", lambda n: resize(n, 3, 4, mode="linear"), EDG
 lowers("linear, opset 10", lambda n: resize(n, mode="linear"), EDGED, opset=10)
 lowers("cubic", lambda n: resize(n, 2, 3, mode="cubic"), EDGED)
 lowers("halved", lambda n: resize(n, 0.5, mode="linear"), "Conv")
-lowers("fp16", lambda n: n.Clip(resize(n), 0.0, 6.0), "ConvTranspose Relu Add Relu Mul Add", dtype=np.float16)
+lowers("fp16", lambda n: n.Clip(resize(n), 0.0, 6.0), f"{UP} {CAPPED}", dtype=np.float16)
 refuses("half pixel, floor", lambda n: resize(n, nearest_mode="floor"), "does not repeat each pixel 2 times")
 refuses("aligned by three", lambda n: resize(n, 3, coordinate_transformation_mode="align_corners"), "does not repeat")
 refuses("fraction", lambda n: resize(n, 1.5), "1.5 is not a whole number")
@@ -134,17 +160,23 @@ refuses(
 refuses("linear at dynamic sizes", lambda n: resize(n, mode="linear"), "--input-shape", shape=SIDES)
 refuses("fixed sizes of dynamic", lambda n: n.Resize(n.x, "", "", ints(1, 4, 14, 14)), "--input-shape", shape=SIDES)
 
-CAPPED = "Relu Add Relu Mul Add"
 lowers("relu6", lambda n: n.Clip(loud(n), 0.0, 6.0), f"Mul {CAPPED}")
 lowers("relu6, opset 9", lambda n: n.Clip(loud(n), min=0.0, max=6.0), f"Mul {CAPPED}", opset=9)
 lowers("relu6 of tiny values", lambda n: n.Clip(n.Mul(n.x, 1e-9), 0.0, 6.0), f"Mul {CAPPED}")
-lowers("clip", lambda n: n.Clip(n.x, -0.5, 0.7), "Mul Add Relu Add Add Relu Mul Add")
+lowers("clip", lambda n: n.Clip(n.x, -0.5, 0.7), "Mul Add Max Mul Mul Add Max Mul")
+lowers("clip of loud values", lambda n: n.Clip(n.Mul(n.x, 1e9), 0.0, 0.01), f"Mul {CAPPED}")
+lowers("log of a clip", lambda n: n.Log(n.Clip(n.conv(n.x), 1e-12)), "Conv Mul Add Max Log")
+lowers("log of a min", lambda n: n.Log(n.Neg(n.Min(n.x, -1e-8))), "Mul Mul Add Max Mul Mul Log")
+SOFTPLUS = "Abs Mul Exp Add Mul Add Log Relu Sum"
+lowers("log of a softplus", lambda n: n.Log(n.Softplus(loud(n))), f"Mul {SOFTPLUS} Log")
+lowers("softplus with a floor", lambda n: n.Log(n.Add(n.Softplus(loud(n)), 1e-9)), f"Mul {SOFTPLUS} Add Log")
+lowers("tail of a softplus", lambda n: n.Softplus(n.Sub(n.conv(n.x), 20.0)), f"Conv {SOFTPLUS}")
 lowers("clip from below", lambda n: n.Clip(n.x, 0.0), "Relu")
 lowers("hard sigmoid", lambda n: n.HardSigmoid(n.conv(loud(n))), f"Conv {CAPPED}")
 lowers("hard swish", lambda n: n.HardSwish(loud(n)), f"Mul Mul Add {CAPPED} Mul", opset=14)
 if not OLD_RUNTIME:
     lowers("swish", lambda n: n.Swish(n.x, alpha=1.7), "Mul Sigmoid Mul", opset=24)
-lowers("mish", lambda n: n.Mish(n.Mul(n.x, 99.0)), "Mul Abs Mul Exp Add Log Relu Add Tanh Mul", opset=18)
+lowers("mish", lambda n: n.Mish(n.Mul(n.x, 99.0)), f"Mul {SOFTPLUS} Tanh Mul", opset=18)
 lowers("softsign", lambda n: n.Softsign(n.x), "Abs Add Pow Mul")
 lowers("selu", lambda n: n.Selu(n.x), "Mul Relu Mul Exp Relu Mul Add Add Mul")
 lowers("celu", lambda n: n.Celu(n.x, alpha=2.0), "Mul Relu Mul Exp Relu Mul Add Add")
@@ -153,7 +185,7 @@ lowers("slopes", lambda n: n.PRelu(n.PRelu(n.LeakyRelu(n.x), n.normal(4, 1, 1)),
 lowers("lrn", lambda n: n.LRN(n.x, size=3, alpha=0.5, bias=2.0), "LRN Mul")
 refuses("exact gelu", lambda n: n.Gelu(n.x), "approximate='tanh'", opset=20)
 
-lowers("max", lambda n: n.Max(n.x, n.Tanh(n.x), n.normal(4, 1, 1)), "Tanh Max Mul Add Relu Add")
+lowers("max", lambda n: n.Max(n.x, n.Tanh(n.x), n.normal(4, 1, 1)), "Tanh Max Mul Add Max")
 lowers("min", lambda n: n.Min(n.x, n.Tanh(n.x)), "Tanh Mul Mul Max Mul")
 lowers("sub", lambda n: n.Sub(n.x, n.Tanh(n.x)), "Tanh Mul Add")
 lowers("sub from a constant", lambda n: n.Sub(n.normal(4, 1, 1), n.x), "Mul Add")
@@ -183,6 +215,18 @@ lowers(
     "GlobalAveragePool Flatten",
     shape=BATCH,
 )
+lowers("mean of all", lambda n: n.ReduceMean(n.x, axes=[1, 2, 3]), "GlobalAveragePool Conv", shape=SIDES)
+lowers("sum of channels and rows", lambda n: n.ReduceSum(n.x, ints(1, 2)), "AveragePool Conv")
+lowers("long rows", lambda n: n.ReduceMean(n.x, axes=[3]), "AveragePool AveragePool", shape=(1, 2, 4, 300))
+refuses("rows of a prime length", lambda n: n.ReduceMax(n.x, axes=[3]), "its kernel is 257", shape=(1, 2, 4, 257))
+lowers("normalize", normalize, "Mul Gemm Pow Mul Add Max Gemm Pow Mul", shape=(2, 4))
+lowers(
+    "log softmax",
+    lambda n: n.LogSoftmax(n.Mul(n.x, 200.0)),
+    "Mul Split Max Split Max Mul Gemm Add Exp Gemm Log Mul Gemm Add",
+    shape=(2, 4),
+)
+refuses("log softmax of rows", lambda n: n.LogSoftmax(n.x), "only over the channels")
 refuses("mean of the batch", lambda n: n.ReduceMean(n.x, axes=[0]), "reduces these axes", shape=(2, 4, 6, 8))
 
 lowers("view", lambda n: n.Add(n.MatMul(view(n, n.x, -1), n.normal(192, 3)), n.normal(3)), "Flatten Gemm", shape=BATCH)
@@ -198,6 +242,30 @@ refuses("reshape to 3-D", lambda n: n.Reshape(n.x, ints(1, 4, 48)), "must be 4-D
 refuses("reshape of the batch", lambda n: n.Reshape(n.x, ints(4, 1, 6, 8)), "leave the batch alone")
 refuses("product of two", lambda n: n.MatMul(n.x, n.Relu(n.x)), "two computed tensors", shape=(1, 4, 6, 6))
 refuses("rows for columns", lambda n: n.Transpose(n.x, perm=[0, 1, 3, 2]), "its order is [0, 1, 3, 2]")
+
+NHWC = (1, 6, 8, 4)
+lowers(
+    "keras",
+    keras,
+    "Transpose Transpose Mul Tanh Conv Sigmoid Mul Add Mul Tanh Concat Conv GlobalAveragePool Flatten",
+    shape=NHWC,
+)
+lowers("excite, channels last", excite_last, "GlobalAveragePool Conv Sigmoid Mul", shape=SIDES)
+lowers(
+    "mlp, channels last",
+    lambda n: first(n, n.Mul(n.Relu(n.MatMul(last(n, n.x), n.normal(4, 4))), n.normal(4))),
+    "Conv Relu Mul",
+    shape=BATCH,
+)
+lowers("resize, channels last", lambda n: first(n, n.Resize(last(n, n.x), "", np.array([1, 2, 3, 1], np.float32))), UP)
+lowers("sizes, channels last", lambda n: first(n, n.Resize(last(n, n.x), "", "", ints(1, 12, 8, 4))), UP)
+lowers("a constant for each column", lambda n: n.Sub(n.normal(8), n.x), "Transpose Transpose Mul Add Transpose")
+lowers(
+    "channels first already",
+    lambda n: n.Div(n.Softsign(first(n, n.x)), n.normal(4, 1, 1)),
+    "Transpose Transpose Abs Add Pow Mul Mul",
+    shape=NHWC,
+)
 
 lowers("focus", focus, "Conv")
 lowers("focus at dynamic sizes", focus, "Conv", shape=("n", 4, "h", 8))
@@ -215,6 +283,7 @@ lowers("overlapping", lambda n: [cut(n, n.x, 1, 4), cut(n, n.x, 0, -1)], "Split 
 lowers("halves as outputs", lambda n: [cut(n, n.x, 3, 8, 3), cut(n, n.x, 0, 3, 3)], "Split")
 lowers("some channels", lambda n: cut(n, n.x, 1, 3), "Conv")
 lowers("crop", lambda n: cut(n, cut(n, n.x, 1, -2, 2), 2, END, 3, 3), "Conv")
+lowers("a step past the end", lambda n: cut(n, n.x, 4, END, 3, 2**56), "Conv")
 lowers("gather", lambda n: n.Gather(n.x, ints(2, 0, -1), axis=1), "Conv")
 lowers("one channel", lambda n: n.Unsqueeze(n.Gather(n.x, np.array(-2), axis=1), ints(1)), "Conv", shape=BATCH)
 refuses("one row", lambda n: n.Gather(n.x, np.array(1), axis=2), "constant list of channels")
@@ -225,6 +294,12 @@ lowers("unused part, opset 9", lambda n: n.Split(n.x, axis=1, outputs=2)[0], "Ge
 lowers("zero pad", lambda n: n.Pad(n.x, ints(0, 0, 1, 0, 0, 0, 2, 3)), "Conv")
 lowers("channel pad", lambda n: n.Pad(n.x, ints(0, 1, 0, 0, 0, 2, 0, 0)), "Conv")
 lowers("reflection", lambda n: n.Pad(n.x, ints(0, 0, 2, 1, 0, 0, 2, 3), mode="reflect"), "Split Concat Split Concat")
+lowers("wrap", lambda n: n.Pad(n.x, ints(0, 0, 0, 3, 0, 0, 0, 9), mode="wrap"), "Split Concat", opset=19)
+refuses("huge reflection", lambda n: n.Pad(n.x, ints(0, 0, 0, 2**31, 0, 0, 0, 0), mode="reflect"), "too long to lower")
+refuses("wide edge", lambda n: n.Pad(n.x, ints(0, 0, 10**5, 0, 0, 0, 0, 0), mode="edge"), "would join 100,000 rows")
+refuses("huge stride", lambda n: pool(n, "MaxPool", 2, 2**40, [0, 0, 1, 1]), "in its strides is too large")
+refuses("huge input", lambda n: n.Reshape(n.x, ints(0, 0, 0, -1)), "too many elements", shape=tuple("abcdef"))
+refuses("empty part", lambda n: n.Concat(*n.Split(n.x, ints(1, 0, 3), axis=1, outputs=3)[::-1], axis=1), "empty tensor")
 refuses("pad of ones", lambda n: n.Pad(n.x, ints(0, 0, 1, 1, 0, 0, 1, 1), 1.0), "other than zero")
 
 lowers("same padding", lambda n: n.conv(n.x, strides=[2, 2], auto_pad="SAME_UPPER"), "Conv")

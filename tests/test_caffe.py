@@ -67,6 +67,22 @@ def test_each_lowered_model_matches_in_opencv(name, tmp_path):
     assert_close(run(source, feed), in_opencv(written.prototxt, feed["x"]), 2e-3 if name == "fp16" else 1e-5)
 
 
+def test_an_input_that_nothing_reads_is_left_out(tmp_path):
+    n = Net()
+    source = n.model(n.conv(n.input("image", (2, 4, 5, 5))))
+    written, feed = onnxrep.export_caffe(source, tmp_path), feed_for(source)
+    assert written.check.passed and any("nothing reads: 'x'" in note for note in written.report.notes)
+    assert [layer.name for layer in layers_of(written.prototxt) if layer.type == "Input"] == ["image"]
+    assert config_of(written.config)["batch_num"] == "2"
+    assert_close(run(source, feed), CaffeRunner(written.prototxt)(feed).values())
+
+
+def test_a_stride_that_caffe_cannot_hold_gets_one_line(cli):
+    n = Net()
+    ran = cli("caffe", n.model(n.conv(n.x, strides=[1, 2**40])), "out", "--no-verify")
+    assert ran.status == 2 and "cannot write the node '/conv0' for Caffe" in ran.err
+
+
 def test_names_are_short_unique_plain_and_no_directives(tmp_path):
     n = Net()
     wishes = [

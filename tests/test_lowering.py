@@ -4,9 +4,10 @@ import pytest
 from graphs import Net, assert_same, feed_for, fused, ops, run
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from lowering_cases import LOWERED, REFUSED, SIDES, focus, pool, resize
+from lowering_cases import LOWERED, REFUSED, SIDES, cut, focus, last, pool, resize
 
 import onnxrep
+from onnxrep.graph.window import slice_windows
 
 
 @pytest.mark.parametrize("name", LOWERED)
@@ -38,6 +39,40 @@ def test_a_legal_model_is_left_alone():
     result, report = fused(source, target="nnie")
     assert result.graph.node == source.graph.node
     assert any("1 SiLU" in note and "--relu" in note for note in report.notes)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("bounds", [(1e-7, 0.01), (-0.3, 6.0), (0.0, 6.0), (-5.0, -1e-6)])
+def test_a_clip_rounds_nothing(bounds, dtype):
+    n = Net((1, 2, 1, 200), dtype=dtype)
+    source = n.model(n.Clip(n.x, *bounds))
+    sizes = np.geomspace(float(np.finfo(dtype).tiny), float(np.finfo(dtype).max) / 2, 200)
+    feed = {"x": np.stack([sizes, -sizes]).reshape(1, 2, 1, 200).astype(dtype)}
+    assert_same(source, onnxrep.fuse(source, target="nnie")[0], feed, tolerance=0)
+
+
+def test_softplus_keeps_its_tail():
+    n = Net((1, 1, 1, 1000))
+    x = np.linspace(-80, 80, 1000, dtype=np.float32).reshape(1, 1, 1, -1)
+    result, _ = fused(n.model(n.Softplus(n.x)), target="nnie")
+    np.testing.assert_allclose(run(result, {"x": x})[0], np.logaddexp(0, x.astype(np.float64)), rtol=1e-6)
+
+
+def test_a_transpose_sinks_only_for_a_gain():
+    n = Net()
+    source = n.model(n.Sigmoid(last(n, n.x)), resize(n))
+    result, report = fused(source, target="nnie")
+    assert result.graph.node[:2] == source.graph.node[:2] and "move-channels-first" not in report.rewrites
+
+
+def test_slices_that_leave_a_gap_are_not_read_once_for_each_sibling(monkeypatch):
+    from onnxrep.passes import slices_to_split
+
+    reads = []
+    monkeypatch.setattr(slices_to_split, "slice_windows", lambda *given: reads.append(1) or slice_windows(*given))
+    n = Net((1, 64, 2, 2))
+    result, _ = fused(n.model(n.Concat(*(n.Relu(cut(n, n.x, i, i + 2)) for i in range(1, 51)), axis=1)), target="nnie")
+    assert ops(result)["Conv"] == 50 and 0 < len(reads) < 4 * 50
 
 
 def test_focus_still_joins_the_convolution_after_it():
@@ -86,7 +121,7 @@ def test_illegal_nodes_are_listed_and_nothing_is_written(cli, tmp_path):
     source = n.model(n.Erf(n.Erf(n.conv(n.x))))
     status, _, err = cli("fuse", source, "out.onnx", "--target", "nnie")
     assert status == 3 and not (tmp_path / "out.onnx").exists()
-    assert err.count("(Erf)") == err.count("--outputs conv0 ends the graph") == 2
+    assert ["--outputs conv0 ends the graph" in line for line in err.splitlines() if "(Erf)" in line] == [True] * 2
     assert cli("fuse", source, "out.onnx", "--target", "nnie", "--outputs", "conv0").status == 0
     assert cli("fuse", source, "all.onnx", "--target", "nnie", "--allow-illegal").status == 0
     assert ops(onnx.load(tmp_path / "all.onnx"))["Erf"] == 2

@@ -46,8 +46,9 @@ def test_the_manual_lists_every_constraint():
         ("Clip = true", lambda n: n.Clip(n.x, 0.0, 1.0), {"Clip": 1}),
         ("LeakyRelu = false", lambda n: n.LeakyRelu(n.x, alpha=0.1), {"Relu": 2, "Mul": 3, "Add": 1}),
         ("PRelu = false", lambda n: n.PRelu(n.x, n.normal(4, 1, 1)), {"Relu": 2, "Mul": 3, "Add": 1}),
-        ("Max = false", lambda n: n.Min(n.x, loud(n)), {"Relu": 1, "Mul": 3, "Add": 2}),
-        ("Max = false", lambda n: n.Max(n.x, loud(n)), {"Relu": 1, "Mul": 2, "Add": 2}),
+        ("Max = false", lambda n: n.Clip(loud(n), 0.0, 6.0), {"Relu": 2, "Mul": 2, "Add": 2}),
+        ("Max = false", lambda n: n.Log(n.Max(n.x, 1e-12)), {"Relu": 1, "Add": 2, "Log": 1}),
+        ("Max = true", lambda n: n.Clip(n.x, 0.5), {"Max": 1}),
         ("BatchNormalization = false", lambda n: n.norm(n.x), {"Mul": 1, "Add": 1}),
         ("Split = false", lambda n: n.Mul(cut(n, n.x, 0, 2), cut(n, n.x, 2, 4)), {"Conv": 2, "Mul": 1}),
         ("Conv = { max_dilation = 1 }", lambda n: n.conv(n.x, dilations=[2, 3]), {"Conv": 1}),
@@ -70,6 +71,15 @@ def test_a_lowering_that_would_be_illegal_too_is_not_made(target):
     chip = target('extends = "nnie"\n[operators]\nConvTranspose = "it is too slow"')
     result, report = fused(n.model(resize(n)), target=chip, allow_illegal=True)
     assert ops(result) == {"Resize": 1} and "would be illegal too: it is too slow" in report.illegal[0].reason
+
+
+@pytest.mark.parametrize("build", [lambda n: n.Max(n.x, loud(n)), lambda n: n.Min(n.x, 0.01)])
+def test_without_max_a_bound_that_would_cancel_stays(target, build):
+    n = Net()
+    _, report = fused(
+        n.model(build(n)), target=target('extends = "nnie"\n[operators]\nMax = false'), allow_illegal=True
+    )
+    assert "a large value swamps a small one" in report.illegal[0].reason
 
 
 def test_a_file_extends_its_neighbour_key_by_key(target):
@@ -103,7 +113,7 @@ def test_a_decoder_is_sent_to_cut_head(cli):
         model.graph.node.append(onnx.helper.make_node("Reshape", [info.name, shape.name], [f"{info.name} rows"]))
         info.CopyFrom(onnx.helper.make_tensor_value_info(f"{info.name} rows", onnx.TensorProto.FLOAT, [None] * 3))
     status, _, err = cli("fuse", model, "out.onnx", "--target", "nnie")
-    assert status == 3 and err.count("illegal: ") == err.count("--cut-head") > 0
+    assert status == 3 and {"--cut-head" in line for line in err.splitlines() if "illegal: " in line} == {True}
 
 
 @pytest.mark.parametrize(

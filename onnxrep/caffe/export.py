@@ -82,11 +82,13 @@ def export_caffe(
     table = net.table()
     files = {f"{name}.prototxt": net.prototxt(), f"{name}.caffemodel": net.caffemodel()}
     network = [*files.values()]
-    files |= mapper.config(name, lowered, pixels, lists) | ({lists[0]: listed} if listed else {})
+    files |= mapper.config(name, net.inputs, pixels, lists) | ({lists[0]: listed} if listed else {})
     files[name + TABLE_SUFFIX] = json.dumps(table, indent=1).encode()
     if head := Head.recorded(lowered):
         files[f"{name}.h"] = c_header(head, table["outputs"]).encode()
     _explain(report, net, pixels, None if listed else lists)
+    if unread := [repr(x.name) for x in lowered.graph.inputs if x not in net.inputs]:
+        report.notes.append(f"The Caffe network leaves out each input that nothing reads: {', '.join(unread)}.")
 
     feed, levels = _trial_input(lowered, asked, pixels, images if dumped else [])
     reader = _reader(network, report) if asked.verify else None

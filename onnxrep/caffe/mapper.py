@@ -13,7 +13,7 @@ import numpy as np
 
 from onnxrep.calibration import calibration_samples
 from onnxrep.errors import OnnxrepError
-from onnxrep.graph import Model
+from onnxrep.graph import Model, Tensor
 from onnxrep.images import UNIT_RANGE, ImageInput, list_images
 from onnxrep.options import Options, StrPath
 from onnxrep.preprocess import Preprocessing
@@ -71,7 +71,7 @@ def share_preprocessing(model: Model, options: Options, trained_on_bgr: bool) ->
     return Pixels(mean, divisor, bgr), replace(options, mean=None, std=None if rest == [1] else rest)
 
 
-def config(name: str, model: Model, pixels: Pixels | None, lists: Sequence[str]) -> dict[str, bytes]:
+def config(name: str, inputs: Sequence[Tensor], pixels: Pixels | None, lists: Sequence[str]) -> dict[str, bytes]:
     """The config, and the mean file if it needs one. Their paths are relative, so the mapper runs in their folder."""
     mean_file = f"{name}.mean.txt" if pixels and any(pixels.mean) else None
     entries: list[tuple[str, object]] = [
@@ -79,7 +79,7 @@ def config(name: str, model: Model, pixels: Pixels | None, lists: Sequence[str])
         ("caffemodel_file", f"./{name}.caffemodel"),
         ("instruction_name", f"./{name}"),
         ("net_type", 0),
-        ("batch_num", (model.graph.inputs[0].shape or (1,))[0]),
+        ("batch_num", (inputs[0].shape or (1,))[0]),
         ("compile_mode", 0),
         ("is_simulation", 0),
         *(("image_list", f"./{each}") for each in lists),

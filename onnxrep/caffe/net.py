@@ -11,7 +11,7 @@ from google.protobuf import text_format
 from onnxrep.caffe.layers import Layer, is_absorbed, layer_of
 from onnxrep.caffe.names import CaffeNames
 from onnxrep.caffe.schema import NetMessage
-from onnxrep.errors import OnnxrepError, Refusal
+from onnxrep.errors import OnnxrepError, Refusal, first_line
 from onnxrep.graph import Graph, Tensor
 from onnxrep.graph.read import PROTOBUF_LIMIT
 
@@ -25,8 +25,9 @@ class Net:
 
     def __init__(self, graph: Graph, name: str) -> None:
         self.name = CaffeNames().fresh(name)
+        self.inputs = [x for x in graph.inputs if x.users or x in graph.outputs]  # Caffe would output any other
         self.layers = [
-            Layer("Input", [], [x], {"input_param": {"shape": [{"dim": x.shape}]}}, node=x.name) for x in graph.inputs
+            Layer("Input", [], [x], {"input_param": {"shape": [{"dim": x.shape}]}}, node=x.name) for x in self.inputs
         ]
         self.views: dict[Tensor, Tensor] = {}  # a top that only Caffe needs, and the ONNX tensor whose values it has
         for node in graph.nodes:
@@ -37,7 +38,6 @@ class Net:
                     self._append(layer_of(node))
                 except Refusal as refusal:
                     raise OnnxrepError(f"cannot write the node {node.label!r} for Caffe: {refusal}") from None
-        self.inputs = list(graph.inputs)
         self.outputs = [self._as_output(tensor) for tensor in dict.fromkeys(graph.outputs)]
         self.names = self._names()
         for layer in self.layers:
@@ -91,7 +91,10 @@ class Net:
         message = NetMessage(name=self.name)
         for layer in self.layers:
             bottoms, tops = ([self.blobs[tensor] for tensor in side] for side in (layer.bottoms, layer.tops))
-            message.layer.add(name=layer.name, type=layer.type, bottom=bottoms, top=tops, **layer.params)
+            try:
+                message.layer.add(name=layer.name, type=layer.type, bottom=bottoms, top=tops, **layer.params)
+            except ValueError as error:  # its sizes have 32 bits
+                raise OnnxrepError(f"cannot write the node {layer.node!r} for Caffe: {first_line(error)}") from None
         return message
 
     def prototxt(self) -> bytes:

@@ -13,6 +13,7 @@ from onnxrep.graph import Draft, Tensor
 from onnxrep.targets.target import Target
 
 MOST_WEIGHTS = 1 << 27
+MOST_BORDER_ROWS = 4096
 DYNAMIC = "that needs sizes which are dynamic"
 
 
@@ -60,8 +61,11 @@ def convolution(
 
 def _least_uneven(axis: Axis) -> Axis:
     """Within a stride, the padding at the far end may change without effect."""
-    nearby = (axis._replace(after=after) for after in range(axis.after - axis.stride + 1, axis.after + axis.stride))
-    return min(filter(axis.same_extent, nearby), key=lambda each: abs(each.after - max(axis.before, 0)))
+    if axis.size and axis.extent(axis.size) == 1:  # a Slice may state any step that leaps past the end
+        axis = axis._replace(stride=min(axis.stride, axis.size + abs(axis.before) + abs(axis.after)))
+    unread = [(size + axis.before + axis.after - axis.span) % axis.stride for size in axis.sizes(axis.stride)]
+    least, most = axis.after - min(unread), axis.after + axis.stride - 1 - max(unread)
+    return axis._replace(after=min(max(axis.before, 0, least), most))
 
 
 def layer_of(new: Draft, x: Tensor, affine: Affine, name: str = "") -> Tensor:
@@ -113,17 +117,37 @@ def reshaped(new: Draft, x: Tensor, sizes: Sequence[int | None], target: Target)
 
 
 def bordered(new: Draft, x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
-    """Padded with its own rows, in a mode of numpy's, by a Split and a Concat."""
+    """Padded with its own rows, in edge, reflect or wrap mode, by a Split and a Concat."""
     size = (x.shape or ())[axis]
     if not before and not after:
         return x
     if size is None:
         raise Refusal(DYNAMIC)
-    rows = np.pad(np.arange(size), (before, after), mode).tolist()  # type: ignore[call-overload]
-    front, back = rows[:before], rows[before + size :]
+    if before + after > MOST_BORDER_ROWS:
+        raise Refusal(f"a Concat to replace it would join {before + after:,} rows")
+    front, back = ([_row(at, size, mode) for at in side] for side in (range(-before, 0), range(size, size + after)))
     cuts = sorted({0, size, *front, *back, *(row + 1 for row in (*front, *back))})
     parts = dict(zip(cuts, new.split(x, np.diff(cuts).tolist(), axis)))
     return new.op("Concat", *(parts[row] for row in (*front, *parts, *back)), axis=axis)
+
+
+def _row(at: int, size: int, mode: str) -> int:
+    """The row that a place outside the image repeats."""
+    if mode == "edge" or size == 1:
+        return min(max(at, 0), size - 1)
+    return at % size if mode == "wrap" else min(at % (2 * size - 2), -at % (2 * size - 2))
+
+
+def reduced(new: Draft, op: str, x: Tensor, axes: Sequence[int], keepdims: int = 1) -> Tensor:
+    if new.opset < (13 if op == "ReduceSum" else 18):
+        return new.op(op, x, axes=list(axes), keepdims=keepdims)
+    return new.op(op, x, np.array(axes, np.int64), keepdims=keepdims)
+
+
+def sealed(total: Tensor) -> Tensor:
+    """A sum whose terms cancel. A small shift after it must not be folded into one of them, where it would be lost."""
+    total.kept = True
+    return total
 
 
 def scaled(new: Draft, x: Tensor, scale: np.ndarray | float = 1.0, shift: np.ndarray | float = 0.0) -> Tensor:

@@ -19,9 +19,10 @@ from onnxrep.targets.target import Target
 
 # Those that absorb several nodes come before those that would lower each one alone.
 _ORDER = (
+    *("lower_products", "move_channels_first"),
     *("lower_shuffles", "drop_expands", "pad_inside_pools", "slices_to_split", "lower_reductions", "lower_reshapes"),
     *("lower_average_pool", "lower_resize", "lower_pad", "lower_to_conv", "lower_max_pool", "split_to_slices"),
-    *("lower_products", "lower_transpose", "lower_activations", "lower_bounds", "lower_arithmetic"),
+    *("lower_transpose", "lower_log_softmax", "lower_activations", "lower_bounds", "lower_arithmetic"),
     *("lower_conv_1d", "spread_broadcasts", "even_padding", "join_groups"),
 )
 LOWERINGS: list[Pass] = [getattr(import_module(f"onnxrep.passes.{name}"), name) for name in _ORDER]

@@ -6,6 +6,7 @@ Only moves and products are followed, so where each number went shows what happe
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from math import prod
 
 import numpy as np
 from onnx import TensorProto
@@ -69,6 +70,8 @@ def replay(nodes: Sequence[Node], values: np.ndarray) -> np.ndarray:
 def shapes_around(nodes: Sequence[Node]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Before and after a chain of reshapes, with PRIMES for what is dynamic."""
     before = stand_in(nodes[0].inputs[0])
+    if prod(before) > np.iinfo(np.intp).max:
+        raise Refusal("its input has too many elements or dynamic sizes to follow")
     return before, replay(nodes, np.broadcast_to(np.int8(0), before)).shape
 
 

@@ -63,5 +63,7 @@ class Target:
                 yield "shape", "the shape of its input or result is unknown"
             elif ranks and shape is not None and len(shape) not in ranks:
                 yield "ranks", f"it works on a {len(shape)}-D tensor, and the target's are {in_ranks(ranks)}"
+            elif ranks and tensor.size == 0:
+                yield "empty", "it works on an empty tensor"
             elif width and shape and len(shape) > 2 and (shape[-1] or 0) > width:
                 yield "max_width", f"it works on a tensor {shape[-1]} wide, and the target's limit is {width}"
