@@ -177,6 +177,23 @@ def test_a_page_never_replaces_a_models_data(cli):
     assert ran.status == 2 and "would overwrite" in ran.err and Path("m.data").read_bytes() == weights
 
 
+@pytest.mark.parametrize("command", [["inspect"], ["fuse", "--dry-run"], ["eval", "--data", "."]])
+def test_a_page_replaces_no_file_but_a_page(cli, command):
+    onnx.save(two_kinds(), "m.onnx")
+    for content in (Path("m.onnx").read_bytes(), b"my notes"):
+        Path("other").write_bytes(content)
+        ran = cli(*command, "--html", "other", "m.onnx")
+        assert ran.status == 2 and "not an HTML page" in ran.err and Path("other").read_bytes() == content
+
+
+def test_a_page_replaces_an_empty_file_or_an_older_page(cli):
+    onnx.save(two_kinds(), "m.onnx")
+    Path("page").touch()
+    for command in (["inspect"], ["fuse", "--dry-run"]):
+        assert cli(*command, "m.onnx", "--html", "page").status == 0
+        assert f"onnxrep {command[0]}</title>" in Path("page").read_text("utf-8")
+
+
 def test_the_pages_of_fuse_and_inspect_need_no_extra(tmp_path):
     onnx.save(two_kinds(), tmp_path / "m.onnx")
     script = """if True:

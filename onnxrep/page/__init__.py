@@ -5,19 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from onnxrep.graph import load
 from onnxrep.graph.write import require_writable
 from onnxrep.options import StrPath
 from onnxrep.page.costs import write_inspect_page
 from onnxrep.page.curves import write_eval_page
+from onnxrep.page.markup import require_page_or_nothing
 from onnxrep.page.rewrites import write_fuse_page
 
 __all__ = ["require_page_path", "write_eval_page", "write_fuse_page", "write_inspect_page"]
 
 
 def require_page_path(path: Path, models: Iterable[StrPath], others: Iterable[StrPath | None] = ()) -> None:
-    """Fail before the work if the page cannot be written, or would overwrite a model, its data or another input."""
-    models = list(models)
+    """Fail before the work if the page cannot be written, or would overwrite one of these, or what is no page."""
     require_writable(path, [Path(each) for each in (*models, *others) if each])
-    if path.exists():
-        require_writable(path, [file for model in models for file in load(model).data_files])
+    require_page_or_nothing(path)

@@ -9,8 +9,10 @@ from xml.etree.ElementTree import Element, tostring
 
 from onnxrep import __version__
 from onnxrep.cli.show import printable
+from onnxrep.errors import OnnxrepError
 from onnxrep.graph.write import atomic_write
 
+_DOCTYPE = b"<!DOCTYPE html>"
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
@@ -59,7 +61,21 @@ def remarks(warnings: Iterable[str], notes: Iterable[str]) -> list[Element]:
     return [*(tag("p.verdict.warning", text) for text in warnings), *(tag("p.note", text) for text in notes)]
 
 
+def require_page_or_nothing(path: Path) -> None:
+    """`--html a.onnx b.onnx`, with the page's name forgotten, must not cost a model."""
+    try:
+        if not path.is_file():
+            return
+        with path.open("rb") as stream:
+            start = stream.read(len(_DOCTYPE))
+    except OSError as error:
+        raise OnnxrepError(f"cannot write {path}: {error.strerror}") from None
+    if start and start.lower() != _DOCTYPE.lower():
+        raise OnnxrepError(f"cannot write {path}: that would overwrite a file that is not an HTML page")
+
+
 def write_page(path: Path, command: str, subject: str, *content: Element) -> None:
+    require_page_or_nothing(path)
     style = Element("style")
     style.text = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
     head = tag(
@@ -73,4 +89,4 @@ def write_page(path: Path, command: str, subject: str, *content: Element) -> Non
     header = tag("header", tag("p", f"onnxrep {command}"), tag("h1", subject))
     body = tag("body", header, tag("main", *content), tag("footer", f"Written by onnxrep {__version__}"))
     with atomic_write(path) as stream:
-        stream.write(b"<!DOCTYPE html>\n" + tostring(tag("html", head, body, lang="en"), "utf-8", "html") + b"\n")
+        stream.write(_DOCTYPE + b"\n" + tostring(tag("html", head, body, lang="en"), "utf-8", "html") + b"\n")
