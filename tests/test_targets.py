@@ -104,6 +104,13 @@ def test_whole_numbers_are_illegal_and_left_alone():
     assert ops(result) == {"Neg": 1} and len(report.illegal) == 1
 
 
+def test_a_type_that_onnx_does_not_know_is_illegal():
+    n = Net()
+    source = n.model(n.Relu(n.x))
+    source.graph.input[0].type.tensor_type.elem_type = 65
+    assert len(illegal_nodes(load(source), load_target("nnie"))) == 1
+
+
 def test_a_decoder_is_sent_to_cut_head(cli):
     sample = Path(__file__).parent.parent / "samples/yolov5_repvgg/detector.onnx"
     model = onnx.load(sample)

@@ -70,7 +70,7 @@ def replay(nodes: Sequence[Node], values: np.ndarray) -> np.ndarray:
 def shapes_around(nodes: Sequence[Node]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Before and after a chain of reshapes, with PRIMES for what is dynamic."""
     before = stand_in(nodes[0].inputs[0])
-    if prod(before) > np.iinfo(np.intp).max:
+    if prod(size or 1 for size in before) > np.iinfo(np.intp).max:
         raise Refusal("its input has too many elements or dynamic sizes to follow")
     return before, replay(nodes, np.broadcast_to(np.int8(0), before)).shape
 

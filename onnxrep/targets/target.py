@@ -13,6 +13,7 @@ from onnxrep.graph import Node
 from onnxrep.targets.constraints import CONSTRAINTS, in_ranks
 
 OPERATOR = "operator"  # the objection to a kind of node that the target lacks
+_TYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
 Constraints = Mapping[str, Any]
 
 
@@ -56,7 +57,7 @@ class Target:
         for tensor in (*node.outputs, *node.inputs[:1]):
             if tensor.is_constant or tensor is node.graph.omitted or not tensor.name:
                 continue
-            kind, shape = TensorProto.DataType.Name(tensor.dtype).lower(), tensor.shape
+            kind, shape = _TYPE_NAMES.get(tensor.dtype, f"type {tensor.dtype}"), tensor.shape
             if types and tensor.dtype and kind not in types:
                 yield "types", f"the target has no tensors of {kind}"
             elif ranks and shape is None:
