@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import suppress
+from math import prod
 
 import numpy as np
 
+from onnxrep.errors import OnnxrepError
 from onnxrep.graph import FLOATS, Graph, Node, Tensor
 from onnxrep.graph.evaluate import CannotEvaluate, evaluate
 
+_LARGEST_MAP = 1 << 28  # elements
 _ROUNDS = frozenset({"QuantizeLinear", "DequantizeLinear"})
 _MEASURES = frozenset({"Shape", "Size"})
 _PER_CHANNEL = frozenset({"Add", "Sub", "Mul", "Div"})
@@ -58,6 +61,8 @@ class Tail:
         values = {}
         for tensor in maps:
             shape: tuple[int, ...] = tensor.shape  # type: ignore[assignment]
+            if prod(shape) > _LARGEST_MAP:
+                raise OnnxrepError(f"{tensor.name!r} has the shape {list(shape)}, too large for a detection head")
             values[tensor] = np.broadcast_to(4 * rng.random(shape[1:], np.float32) - 2, shape)
         for node in self.graph.nodes:
             if all(tensor.is_constant or tensor in values for tensor in node.outputs):
