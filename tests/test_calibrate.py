@@ -1,6 +1,7 @@
 """`--relu --calibrate` without torch: `budget=0` stops after least squares."""
 
 import json
+from itertools import islice
 from math import inf
 
 import detectors
@@ -14,7 +15,8 @@ from PIL import Image
 import onnxrep
 from onnxrep.errors import OnnxrepError, TooMuchDrift
 from onnxrep.graph import load
-from onnxrep.relu import calibrate, stream
+from onnxrep.relu import calibrate, refit, search, stream
+from onnxrep.relu.augment import Varied
 from onnxrep.relu.hinges import best_hinge
 from onnxrep.relu.layers import Weights
 from onnxrep.relu.refit import least_squares
@@ -103,6 +105,7 @@ def test_the_interface_is_kept(batch, dtype):
 
 
 def test_a_fit_is_the_same_when_nothing_fits_in_the_cache(monkeypatch):
+    monkeypatch.setattr(search, "FEWEST_VARIED", stream.FEWEST_FEEDS)  # or the cache would allow more samples
     cached, _ = fit(chain(), samples(24))
     monkeypatch.setattr(stream, "CACHE_BYTES", 0)
     assert_same(cached, fit(chain(), samples(24)).model, tolerance=1e-3)
@@ -131,15 +134,17 @@ def test_no_held_out_sample_is_fitted_even_among_copies():
     assert len(seen) == len(set(seen)) == 40 and len(held_out) == 5
 
 
-def test_a_hinge_follows_a_line_and_mirrors_on_the_falling_side():
-    x = np.random.default_rng(0).normal(size=(2000, 3)) * [0.05, 0.2, 20] + [8, -3, 0]
+def test_a_hinge_follows_a_line_and_bends_where_the_silu_does():
+    x = np.random.default_rng(0).normal(size=(2000, 3)) * [0.05, 1, 20] + [8, 0, 0]
     scale, shift, offset = best_hinge(x, Activation(None))
     silu = x / (1 + np.exp(-x))
-    assert scale[1] < 0 < scale[0] and scale[2] == pytest.approx(1, abs=0.01)
+    assert scale[[0, 2]] == pytest.approx(1, abs=0.01) and shift[1] > 0 > offset[1]
     assert np.all((np.maximum(x * scale + shift, 0) + offset - silu).std(0) < 0.25 * silu.std(0))
 
 
-def test_least_squares_finds_grouped_weights_and_leaves_a_silent_input_alone():
+def test_least_squares_finds_grouped_weights_and_leaves_a_silent_input_alone(monkeypatch):
+    monkeypatch.setattr(refit, "RIDGE", 1e-4)
+    monkeypatch.setattr(refit, "RIDGE_PER_SCARCITY", 0)
     rng = np.random.default_rng(0)
     kernel, bias, x = rng.normal(size=(2, 3, 5)), rng.normal(size=6), rng.normal(3, 1, (800, 2, 5))
     x[:, 0, 0] = 0
@@ -149,6 +154,22 @@ def test_least_squares_finds_grouped_weights_and_leaves_a_silent_input_alone():
     kernel[0, :, 0] = 7
     np.testing.assert_allclose(found.kernel, kernel.reshape(6, 5), atol=0.02)
     np.testing.assert_allclose(found.bias, bias, atol=0.25)
+
+
+def test_fewer_rows_than_unknowns_move_the_bias_and_hardly_the_kernel():
+    rng = np.random.default_rng(0)
+    prior = Weights(np.zeros((1, 200), np.float32), np.zeros(1, np.float32))
+    found = least_squares(prior, 1, [(rng.normal(size=(40, 200)), 5 + rng.normal(size=(40, 1)))])
+    assert np.linalg.norm(found.kernel) < 0.1 and found.bias == pytest.approx(5, abs=0.4)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3, 65, 70), 0), ((70, 65, 3), 2), ((1, 28, 28), 0), ((12,), None)])
+def test_variations_are_seeded_new_and_within_the_samples_range(shape, axis):
+    data = np.random.default_rng(0).uniform(10, 20, (8, *shape)).astype(np.float16)
+    first, second = (np.stack([*islice(Varied(stream.Samples(data, range(8)), axis), 64)]) for _ in range(2))
+    assert np.array_equal(first, second) and (first.shape[1:], first.dtype) == (shape, data.dtype)
+    assert data.min() <= first.min() and first.max() <= data.max()
+    assert len({each.tobytes() for each in first}) > 32
 
 
 def test_a_detector_is_fitted_from_a_folder_and_lowered(cli, tmp_path):

@@ -4,7 +4,7 @@ from math import inf
 import numpy as np
 import onnx
 import pytest
-from graphs import Net, assert_same, feed_for, ops, run
+from graphs import OLD_RUNTIME, Net, assert_same, feed_for, ops, run
 
 import onnxrep
 from onnxrep.errors import CannotCheck, Mismatch, TooMuchDrift
@@ -36,9 +36,12 @@ def blocks(activation, finish=lambda net, x: x, **options):
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_each_spelling_becomes_the_relu_network(spelling):
-    result, report = onnxrep.fuse(blocks(SPELLINGS[spelling], opset=24), relu=True, max_drift=inf)
+    if spelling == "swish" and OLD_RUNTIME:
+        pytest.skip("Swish needs opset 24")
+    opset = 24 if spelling == "swish" else 13
+    result, report = onnxrep.fuse(blocks(SPELLINGS[spelling], opset=opset), relu=True, max_drift=inf)
     assert ops(result) == {"Conv": 3, "Relu": 2}
-    assert_same(blocks(lambda net, x: net.Relu(x), opset=24), result)
+    assert_same(blocks(lambda net, x: net.Relu(x), opset=opset), result)
     assert (report.drift.swapped, report.drift.activations) == (2, 2)
     assert report.check.passed
 

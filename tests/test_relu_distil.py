@@ -73,6 +73,12 @@ def test_distillation_swaps_more_within_a_bound():
     assert drift.swapped == 3 and drift.drift <= bound
 
 
+def test_a_rate_that_is_too_high_is_lowered(monkeypatch):
+    monkeypatch.setattr(distil, "RATE_PER_DRIFT", 100)
+    monkeypatch.setattr(distil, "HIGHEST_RATE", 100)
+    assert fit(chain(), budget=0.7).report.drift.drift < fit(chain()).report.drift.drift
+
+
 def test_a_run_that_diverges_is_dropped(monkeypatch):
     monkeypatch.setattr(distil, "RATE_PER_DRIFT", 1e4)
     monkeypatch.setattr(distil, "HIGHEST_RATE", 1e4)

@@ -13,8 +13,7 @@ from onnxrep.relu.stream import Samples, affordable_feeds
 
 ROWS, MOST_FEEDS, KNEES = 2048, 256, 128
 TAIL_SHARE, TAIL_REACH = 0.02, 3.0
-OFFSET_PENALTY = 0.1
-FLIP = True
+OFFSET_PENALTY = 0.1  # the next bias cannot make up for an offset where that layer pads with zeros
 
 
 class Hinge(NamedTuple):
@@ -48,13 +47,7 @@ def best_hinge(rows: np.ndarray, activation: Activation) -> Hinge:
     x = np.sort(np.concatenate([x, x.mean(0) + TAIL_REACH * (tail - x.mean(0))]), axis=0)
     scaled = activation.alpha * x
     y = np.where(x > 0, x, scaled) if activation.leaky else x * (1 + np.tanh(scaled / 2)) / 2
-    # SiLU falls on its far left, so a channel that stays there wants a mirrored Relu.
-    (gain, *rising), (mirrored_gain, scale, *rest) = _rising_hinge(x, y), _rising_hinge(-x[::-1], y[::-1])
-    return Hinge(*np.where((gain >= mirrored_gain) | (not FLIP), rising, [-scale, *rest]))
-
-
-def _rising_hinge(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The square error that the best hinge removes, and that hinge. Sums over sorted `x` price all knees at once."""
+    # Sums over the sorted values price all knees at once, by the square error that each removes.
     starts = np.arange(0, len(x), max(len(x) // KNEES, 1))
     # The first knee is at zero for a channel that is always on, which then needs no offset.
     knee, above = np.concatenate([np.minimum(x[:1], 0), x[starts[1:]]]), 1 - starts[:, None] / len(x)
@@ -67,4 +60,4 @@ def _rising_hinge(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, ...]:
     offset = y.mean(0) - slope * mean
     gain = slope * (2 * covariance - slope * variance) - OFFSET_PENALTY * offset**2
     best = gain.argmax(0)[None]
-    return tuple(np.take_along_axis(values, best, 0)[0] for values in (gain, slope, -slope * knee, offset))
+    return Hinge(*(np.take_along_axis(values, best, 0)[0] for values in (slope, -slope * knee, offset)))

@@ -16,12 +16,14 @@ from onnxrep.relu.stream import Cursor, Samples
 FEWEST_ROWS, ROWS_PER_UNKNOWN, FEWEST_FEEDS = 8192, 24, 64
 WIDEST = 5000  # unknowns for each output; the normal equations of a wider layer would take gigabytes
 ROWS_AT_ONCE = 1024
-RIDGES = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
-SKIP = True
+RIDGE, RIDGE_PER_SCARCITY = 0.1, 10.0  # the second is times the unknowns for each row
 
 
 def refit(network: Network, swap: Iterable[str], hinges: Mapping[str, Hinge], samples: Samples) -> Variant:
-    """Each layer learns to give the original's output from the inputs that it gets in the result."""
+    """Each layer that a Relu reaches directly learns to give the original's output from the inputs that it now gets.
+
+    Later layers stay: refitted too, they learn the samples' subjects, and do worse on other images.
+    """
     swap = frozenset(swap)
     weights: dict[str, Weights] = {}
     student = Variant(swap, weights)
@@ -30,8 +32,9 @@ def refit(network: Network, swap: Iterable[str], hinges: Mapping[str, Hinge], sa
     moved, rng = set(swap), np.random.default_rng(0)
     for step in track(network.steps, f"Refitting for {len(student.swapped)} Relus"):
         if any(tensor.name in moved for tensor in step.inputs):
-            moved.update(tensor.name for tensor in step.node.outputs)
-            if step.layer and step.layer.weights.kernel[0].size <= WIDEST:
+            if not step.layer:
+                moved.update(tensor.name for tensor in step.node.outputs)
+            elif step.layer.weights.kernel[0].size <= WIDEST:
                 rows = _rows(step, taught, learnt, student, rng)
                 weights[step.name] = least_squares(network.weights(student, step.name), step.layer.groups, rows)
         if hinge := hinge_after.get(step.name):
@@ -59,7 +62,7 @@ def _rows(
         chosen = some_places(target.shape[:-1], each, rng)
         return patches(layer, given[layer.source.name])[None][chosen].reshape(each, -1), target[chosen]
 
-    while chunk := [sample(*pair) for pair in islice(pairs, max(min(ROWS_AT_ONCE // each, feeds // 8), 1))]:
+    while chunk := [sample(*pair) for pair in islice(pairs, max(ROWS_AT_ONCE // each, 1))]:
         inputs, targets = (np.concatenate(part, dtype=np.float32) for part in zip(*chunk))
         yield inputs, targets
 
@@ -67,7 +70,7 @@ def _rows(
 def _residual_sum(network: Network, step: Step) -> tuple[str, list[str]]:
     """A layer that is added to a shortcut aims at the sum, and so makes up for the shortcut's error too."""
     total = network.sole_reader(step.name)
-    if SKIP and total and total.node.op == "Add" and not total.layer:
+    if total and total.node.op == "Add" and not total.layer:
         (other,) = (tensor for tensor in total.inputs if tensor is not step.node.output)
         if other.producer and other.producer.rank < step.node.rank and other.shape == step.node.output.shape:
             return total.name, [other.name]
@@ -75,36 +78,27 @@ def _residual_sum(network: Network, step: Step) -> tuple[str, list[str]]:
 
 
 def least_squares(prior: Weights, groups: int, chunks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Weights:
-    """Ridge regression toward the prior. Half of the chunks judge the other half, to choose the ridge."""
+    """Ridge regression toward the prior, from chunks of input rows and their targets."""
     kernel = prior.kernel.reshape(groups, len(prior.bias) // groups, -1).transpose(0, 2, 1)
     _, width, outputs = kernel.shape
-    grams, products = np.zeros((2, groups, width + 1, width + 1)), np.zeros((2, groups, width + 1, outputs))
+    gram, product = np.zeros((groups, width + 1, width + 1)), np.zeros((groups, width + 1, outputs))
     centre = None
-    for index, (inputs, targets) in enumerate(chunks):
+    for inputs, targets in chunks:
         x, y = (values.reshape(len(values), groups, -1).transpose(1, 0, 2) for values in (inputs, targets))
         centre = x.mean(1, keepdims=True) if centre is None else centre  # keeps float32 sums accurate
         design = np.ones((groups, x.shape[1], width + 1), np.float32)
         np.subtract(x, centre, out=design[..., :-1])
-        grams[index % 2] += design.transpose(0, 2, 1) @ design
-        products[index % 2] += design.transpose(0, 2, 1) @ (y - x @ kernel - prior.bias.reshape(groups, 1, -1))
-    if centre is None or not (np.isfinite(grams).all() and np.isfinite(products).all()):
+        gram += design.transpose(0, 2, 1) @ design
+        product += design.transpose(0, 2, 1) @ (y - x @ kernel - prior.bias.reshape(groups, 1, -1))
+    if centre is None or not (np.isfinite(gram).all() and np.isfinite(product).all()):
         return prior
-
-    def held_out_error(ridge: float) -> float:
-        change = _solve(grams[0], products[0], ridge)
-        return float(np.sum(change * (grams[1] @ change - 2 * products[1])))
-
-    change = _solve(grams.sum(0), products.sum(0), min(RIDGES[::-1], key=held_out_error))
+    # The ridge follows each input's own energy, with a floor for inputs that were silent in these samples.
+    diagonal, ridge = np.arange(width), RIDGE + RIDGE_PER_SCARCITY * width / gram[0, -1, -1]
+    energy = gram[:, diagonal, diagonal]
+    gram[:, diagonal, diagonal] += ridge * (energy + 0.1 * energy.mean()) + 1e-12
+    change = np.linalg.solve(gram, product)
     slopes, intercept = change[:, :-1], change[:, -1:]
     return Weights(
         (kernel + slopes).transpose(0, 2, 1).reshape(prior.kernel.shape).astype(np.float32),
         (prior.bias + (intercept - centre @ slopes).ravel()).astype(np.float32),
     )
-
-
-def _solve(gram: np.ndarray, product: np.ndarray, ridge: float) -> np.ndarray:
-    """The ridge follows each input's own energy, with a floor for inputs that were silent in these samples."""
-    diagonal = np.arange(gram.shape[1] - 1)
-    energy, system = gram[:, diagonal, diagonal], gram.copy()
-    system[:, diagonal, diagonal] += ridge * (energy + 0.1 * energy.mean()) + 1e-12
-    return np.linalg.solve(system, product)

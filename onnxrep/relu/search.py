@@ -10,6 +10,7 @@ from time import monotonic
 
 import numpy as np
 
+from onnxrep.relu.augment import Varied
 from onnxrep.relu.drift import drift
 from onnxrep.relu.hinges import best_hinges
 from onnxrep.relu.network import Network, Variant
@@ -18,6 +19,7 @@ from onnxrep.relu.sensitivity import sensitivities
 from onnxrep.relu.stream import Samples
 
 Distil = Callable[[Variant, float, float], Variant]  # from a start and its drift, for so many seconds
+FEWEST_VARIED = 256
 HOPED_GAIN = 2.0  # by how much distillation is first expected to divide the drift
 # Each round's share of the time that is left, and how much more the next round is expected to gain.
 ROUNDS = ((0.15, 1.15), (0.6, 1.0), (1.0, 1.0))
@@ -39,9 +41,10 @@ class Search:
 
     def __init__(self, network: Network, fitted: Samples, held_out: Samples, limit: float) -> None:
         self.network, self.fitted, self.held_out, self.limit = network, fitted, held_out, limit
+        self._varied = Samples(Varied(fitted, network.channel_axis), range(max(len(fitted), FEWEST_VARIED)))
         self.total = len(network.activations)
         self._original = network.runner(Variant(), network.ends)
-        self._hinges = best_hinges(network, fitted)
+        self._hinges = best_hinges(network, self._varied)
         self._refits: dict[int, Attempt] = {}
         self._refit_seconds = 0.0
         self.best = self._refit(self.total)
@@ -88,7 +91,7 @@ class Search:
         if count not in self._refits:
             names = list(self.network.activations if count == self.total else self._sensitivities)[:count]
             started = monotonic()
-            self._refits[count] = self._judge(refit(self.network, names, self._hinges, self.fitted))
+            self._refits[count] = self._judge(refit(self.network, names, self._hinges, self._varied))
             self._refit_seconds = monotonic() - started
         return self._refits[count]
 
@@ -100,7 +103,7 @@ class Search:
 
     @cached_property
     def _sensitivities(self) -> dict[str, float]:
-        return sensitivities(self.network, self._hinges, self.fitted)
+        return sensitivities(self.network, self._hinges, self._varied)
 
     def _most_within(self, bound: float) -> int:
         """Independent errors add as squares; the refits so far say how much of that sum a refit leaves."""

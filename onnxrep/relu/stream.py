@@ -11,7 +11,7 @@ import numpy as np
 from onnxrep.check import Runner
 from onnxrep.relu.network import Network, Step, Variant
 
-CACHE_BYTES = 384 << 20  # for each of the samples, the original's tensors and the fit's
+CACHE_BYTES = 384 << 20  # for each of the samples, their variations, the original's tensors and the fit's
 FEWEST_FEEDS, MOST_FEEDS, MOST_RECOMPUTED = 24, 1024, 128
 
 

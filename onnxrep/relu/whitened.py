@@ -24,11 +24,16 @@ class WhitenedLayer:
 
     def __init__(self, layer: Layer, start: Weights) -> None:
         self.layer = layer
-        self.kernel, self.bias = (as_tensor(values).requires_grad_() for values in start)
         self._width = start.kernel[0].size
         self._is_full = self._width <= WIDEST
-        self._rows = self._steps = 0
+        self._rows = 0
         self._sums: list[Tensor] = []
+        self.restart(start)
+
+    def restart(self, start: Weights) -> None:
+        self.kernel, self.bias = (as_tensor(values).requires_grad_() for values in start)
+        groups, self._steps = self.layer.groups, 0
+        self._first, self._second = torch.zeros(2, groups, len(start.bias) // groups, self._width + 1)
 
     @property
     def weights(self) -> Weights:
@@ -55,7 +60,6 @@ class WhitenedLayer:
             # Any square root of the inverse whitens, but Adam does best along the principal axes.
             energies, axes = torch.linalg.eigh(correlation)
             self._basis = (axes * (energies.clamp(min=0) + DAMPING).rsqrt()[:, None]).to(dtype)
-        self._first, self._second = torch.zeros(2, *self._spread.shape[:2], self._width + 1)
         self._sums = []
 
     @torch.no_grad()
