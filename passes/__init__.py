@@ -10,10 +10,12 @@ from onnxrep.passes.merge_reshapes import merge_reshapes
 from onnxrep.passes.remove_no_ops import remove_no_ops
 from onnxrep.passes.simplify_reshapes import simplify_reshapes
 from onnxrep.passes.sum_before_reshape import sum_before_reshape
+from onnxrep.passes.unwrap_norms import unwrap_norms
 
 DEFAULT = (
     fold_constants,
     remove_no_ops,
+    unwrap_norms,
     simplify_reshapes,
     merge_reshapes,
     sum_before_reshape,

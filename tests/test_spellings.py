@@ -87,12 +87,25 @@ def test_a_round_trip_through_fp16_stays():
     assert ops(fused(source)[0]) == {"Cast": 2}
 
 
-@pytest.mark.parametrize(("tokens", "shapes"), [(5, 0), ("tokens", 1)])
-def test_a_norm_over_tokens_at_a_dynamic_batch(tokens, shapes):
+@pytest.mark.parametrize("tokens", [5, "tokens"])
+def test_a_norm_over_tokens_at_dynamic_sizes(tokens):
     net = Net(("n", tokens, 4))
     y = net.MatMul(net.x, net.normal(4, 4))
     result, _ = fused(net.model(net.Reshape(net.norm(net.Reshape(y, ints(-1, 4))), net.Shape(y))))
-    assert ops(result)["Shape"] == ops(result)["BatchNormalization"] == shapes
+    assert ops(result) == {"MatMul": 1, "Add": 1}
+
+
+def test_a_norm_over_pairs_of_tokens_stays_wrapped():
+    net = Net(("n", "tokens", 4))
+    source = net.model(net.Reshape(net.norm(net.Reshape(net.x, ints(-1, 8)), 8), net.Shape(net.x)))
+    assert ops(fused(source, feed_for(source, 6))[0]) == ops(source)
+
+
+@pytest.mark.parametrize(("tokens", "shapes"), [(5, 0), ("tokens", 1)])
+def test_one_dynamic_size_of_a_reshape_is_left_to_infer(tokens, shapes):
+    net = Net(("n", tokens, 4))
+    result, _ = fused(net.model(net.Reshape(net.Relu(net.Flatten(net.x)), net.Shape(net.x))))
+    assert ops(result)["Shape"] == shapes
 
 
 def test_a_border_from_a_mask_at_dynamic_sizes():
