@@ -104,6 +104,12 @@ def test_the_interface_is_kept(batch, dtype):
         assert true_drift(source, result, batch=size) == pytest.approx(true_drift(single, fit(single).model), rel=0.1)
 
 
+def test_an_activation_that_is_an_output_is_swapped_plainly():
+    net = Net()
+    source = net.model(net.silu(net.conv(net.x)))
+    assert_same(plain(source), fit(source).model)
+
+
 def test_a_fit_is_the_same_when_nothing_fits_in_the_cache(monkeypatch):
     monkeypatch.setattr(search, "FEWEST_VARIED", stream.FEWEST_FEEDS)  # or the cache would allow more samples
     cached, _ = fit(chain(), samples(24))

@@ -83,6 +83,8 @@ class Network:
 
     def feeder(self, activation: str) -> str | None:
         """The layer that feeds this activation alone, and so can scale and shift its input for free."""
+        if activation in self.ends:  # no later layer could take the offset that goes with a shift
+            return None
         source = self.activations[activation].source.name
         return source if source in self.layers and self.sole_reader(source) else None
 
