@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxrep.algebra import compose, diagonal
 from onnxrep.graph import Draft, Node, Tensor
-from onnxrep.regions import per_channel, plan, scale_and_shift
+from onnxrep.regions import foldable, per_channel, plan
 from onnxrep.regions.lift import lift
 from onnxrep.regions.path import epsilon
 from onnxrep.rules import rule
@@ -27,7 +27,7 @@ def fold_into_linear(node: Node, new: Draft) -> Tensor | None:
     between, before = [flatten], _private_producer(flatten.inputs[0])
     if before and before.op == "GlobalAveragePool":
         between, before = [before, flatten], _private_producer(before.inputs[0])
-    form = before and scale_and_shift(before)
+    form = before and foldable(before)
     linear = lift(node, 1) if form else None
     channels = (flatten.inputs[0].shape or ())[1]
     if not form or not linear or not channels:

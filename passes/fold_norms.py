@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from onnxrep.errors import Refusal
 from onnxrep.graph import Draft, Node, Tensor
-from onnxrep.regions import POINTWISE_OPS, per_channel, scale_and_shift, weights_of
+from onnxrep.regions import POINTWISE_OPS, foldable, per_channel, weights_of
 from onnxrep.regions.resize import RESIZE_OPS, repetition
 from onnxrep.rules import rule
 
@@ -31,7 +31,7 @@ def fold_norms(node: Node, new: Draft) -> Tensor | None:
     that every way ends in weights and nothing else reads the tensors between. An fp32 norm between two Casts in an fp16
     model folds too.
     """
-    form = scale_and_shift(node)
+    form = foldable(node)
     if form is None:
         return None
     try:

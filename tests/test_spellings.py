@@ -116,3 +116,31 @@ def test_a_border_from_a_mask_at_dynamic_sizes():
     border = net.Mul(net.Sub(1.0, net.Pad(ones, widths)), bias.reshape(4, 1, 1))
     result, _ = fused(net.model(net.conv(net.Add(net.Pad(y, widths), border), pads=[0] * 4)))
     assert ops(result) == {"Conv": 1}
+
+
+def layer_norm(net, x):
+    centred = net.Sub(x, net.ReduceMean(x, axes=[-1]))
+    spread = net.Sqrt(net.Add(net.ReduceMean(net.Pow(centred, 2.0), axes=[-1]), 1e-5))
+    return net.Add(net.Mul(net.Div(centred, spread), net.normal(4)), net.normal(4))
+
+
+def rms_norm(net, x):
+    return net.Mul(net.normal(4), net.Mul(x, net.Div(1.0, net.Sqrt(net.ReduceMean(net.Pow(x, 2.0), axes=[-1])))))
+
+
+@pytest.mark.parametrize(
+    "idiom",
+    [
+        lambda n, x: n.Mul(n.Mul(x, n.Add(n.Erf(n.Div(x, 2**0.5)), 1.0)), 0.5),
+        lambda n, x: n.Div(n.Mul(x, n.Clip(n.Add(x, 3.0), 0.0, 6.0)), 6.0),
+        layer_norm,
+        rms_norm,
+    ],
+)
+def test_what_a_compiler_recognises_stays_whole_and_a_further_scale_folds(idiom):
+    def model(scaled):
+        net = Net((2, 5, 4))
+        x = idiom(net, net.x)
+        return net.model(net.Add(net.MatMul(net.Mul(x, 3.0) if scaled else x, net.normal(4, 4)), net.normal(4)))
+
+    assert ops(fused(model(scaled=True))[0]) == ops(model(scaled=False))

@@ -3,7 +3,7 @@
 from onnxrep.regions.emit import Plan, cheaper_plan, plan
 from onnxrep.regions.lift import LIFTED_OPS, WEIGHTED_OPS, channel_axes
 from onnxrep.regions.path import Path, in_series
-from onnxrep.regions.pointwise import POINTWISE_OPS, per_channel, scale_and_shift, weights_of
+from onnxrep.regions.pointwise import POINTWISE_OPS, foldable, per_channel, scale_and_shift, weights_of
 from onnxrep.regions.trace import SUM_OPS, Branch, in_parallel, steps_into, terms_of, trace_branch
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Plan",
     "channel_axes",
     "cheaper_plan",
+    "foldable",
     "in_parallel",
     "in_series",
     "per_channel",

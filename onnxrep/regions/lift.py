@@ -18,7 +18,7 @@ from onnxrep.graph import FLOATS, Node, Tensor
 from onnxrep.graph.evaluate import clamped
 from onnxrep.graph.window import pad_widths, rounded_up_extent, slice_windows, window
 from onnxrep.regions.path import Path, identity, layout
-from onnxrep.regions.pointwise import POINTWISE_OPS, operand, per_channel, require_constant, scale_and_shift, weights_of
+from onnxrep.regions.pointwise import POINTWISE_OPS, foldable, operand, per_channel, require_constant, weights_of
 
 WEIGHTED_OPS = frozenset({"Conv", "Gemm", "MatMul"})
 OPEN_END = 2**31 - 1  # exporters write "to the end" as the largest integer of 32 or 64 bits
@@ -47,7 +47,7 @@ def lift(node: Node, axis: int) -> Path | None:
 
 
 def _pointwise(node: Node, axis: int) -> Path | None:
-    form = scale_and_shift(node)
+    form = foldable(node)
     found = form and layout(form.source, axis)
     if not form or not found:
         return None

@@ -8,6 +8,7 @@ import numpy as np
 
 from onnxrep.errors import Refusal
 from onnxrep.graph import FLOATS, Node, Tensor
+from onnxrep.regions.idioms import ends_an_idiom
 
 POINTWISE_OPS = frozenset({"BatchNormalization", "Mul", "Div", "Add", "Sub", "Neg"})
 DEFAULT_EPSILON = float(np.float32(1e-5))
@@ -54,6 +55,11 @@ def operand(constant: Tensor, source: Tensor) -> np.ndarray | None:
     if len(varying) > 1 or any(n != m for n, m in varying):
         return None
     return weights_of(constant).astype(np.float64).reshape(own)  # type: ignore[arg-type]
+
+
+def foldable(node: Node) -> Pointwise | None:
+    """The node as a scale and a shift, unless a compiler needs it where it is."""
+    return None if ends_an_idiom(node) else scale_and_shift(node)
 
 
 def scale_and_shift(node: Node) -> Pointwise | None:
