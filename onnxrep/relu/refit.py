@@ -22,7 +22,7 @@ RIDGE, RIDGE_PER_SCARCITY = 0.1, 10.0  # the second is times the unknowns for ea
 def refit(network: Network, swap: Iterable[str], hinges: Mapping[str, Hinge], samples: Samples) -> Variant:
     """Each layer that a Relu reaches directly learns to give the original's output from the inputs that it now gets.
 
-    Later layers stay: refitted too, they learn the samples' subjects, and do worse on other images.
+    Later layers stay: refitted too, they double the time and do no better on other images.
     """
     swap = frozenset(swap)
     weights: dict[str, Weights] = {}

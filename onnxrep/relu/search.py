@@ -23,6 +23,7 @@ FEWEST_VARIED = 256
 HOPED_GAIN = 2.0  # by how much distillation is first expected to divide the drift
 # Each round's share of the time that is left, and how much more the next round is expected to gain.
 ROUNDS = ((0.15, 1.15), (0.6, 1.0), (1.0, 1.0))
+CAUTION = 0.85  # on the last round's expected gain while no distilled attempt holds, since a near miss is worth nothing
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Search:
         """In rounds, each of which learns how much distillation gains, and so how many the next can swap."""
         gain, latest = HOPED_GAIN, self.best
         for share, growth in ROUNDS[-1:] if self.is_complete else ROUNDS:
+            gain *= CAUTION if share == 1 and not (self.holds and self.best.distilled) else 1
             count = self.total if self.is_complete else max(self._most_within(self.limit * gain), self.best.count)
             if count not in self._refits and deadline - monotonic() < 3 * self._refit_seconds:
                 count = self.best.count
