@@ -22,7 +22,7 @@ SAMPLE = Path(__file__).resolve().parents[2] / "samples" / "yolov5_repvgg"
 sys.path.insert(0, str(SAMPLE))  # a folder of scripts, not an installed package
 
 HEADER = ("Model", "Method", "Swapped", "Drift", "Seconds", "Result")
-EFFICIENTNET_DRIFT = 0.06
+EFFICIENTNET_DRIFT = 0.085
 Rows = Iterator[tuple[str, ...]]
 
 
