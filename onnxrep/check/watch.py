@@ -59,7 +59,7 @@ def watch_list(model: Model) -> Watch:
         if made_by:
             regions += [tensor for tensor in node.outputs if tensor.name and tensor.dtype in FLOATS]
         if any(map(is_discontinuous, (node, *inner))):
-            watch.grounds |= {t.name for n in (node, *inner) for t in n.inputs if not t.is_constant}
+            watch.grounds |= {t.name for t in node.reads if not t.is_constant}
             chosen = [tensor.name for tensor in node.outputs if tensor.name and tensor.dtype in NUMPY_TYPES]
             watch.choices += chosen
             watch.draws.update(chosen if _is_random(node) else ())

@@ -94,6 +94,12 @@ class Node:
     def output(self) -> Tensor:
         return self.outputs[0]
 
+    @property
+    def reads(self) -> list[Tensor]:
+        """Its inputs, and whatever its bodies read or return, their own tensors included."""
+        inner = (t for body in self.bodies for ts in (body.outputs, *(n.reads for n in body.nodes)) for t in ts)
+        return [*self.inputs, *inner]
+
     def input(self, index: int) -> Tensor | None:
         """An optional input, or None when it is omitted."""
         tensor = self.inputs[index] if index < len(self.inputs) else None

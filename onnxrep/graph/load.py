@@ -273,14 +273,6 @@ def _attribute(attribute: AttributeProto) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _reads(node: Node) -> list[Tensor]:
-    """Its inputs, and what its bodies take from outside."""
-    if not node.bodies:
-        return node.inputs
-    inner = [t for body in node.bodies for ts in (body.outputs, *map(_reads, body.nodes)) for t in ts]
-    return [*node.inputs, *inner]
-
-
 def _sorted(graph: Graph) -> list[Node]:
     order: dict[Node, None] = {}
     entered: set[Node] = set()
@@ -294,5 +286,5 @@ def _sorted(graph: Graph) -> list[Node]:
                 raise OnnxrepError(f"the model is damaged: the node {node.label!r} is part of a cycle")
             entered.add(node)
             stack.append((node, True))
-            stack += [(t.producer, False) for t in reversed(_reads(node)) if t.producer and t.graph is graph]
+            stack += [(t.producer, False) for t in reversed(node.reads) if t.producer and t.graph is graph]
     return list(order)

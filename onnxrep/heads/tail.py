@@ -37,7 +37,7 @@ class Tail:
                 ends.add(_with_its_scaling(tensor))
             else:
                 behind.add(node)
-                stack += _reads(node)
+                stack += node.reads
         self.sources: dict[Tensor, tuple[Tensor, ...]] = {}  # each in the order in which the graph joins them
         self.maps: list[Tensor] = []
         self.nodes: list[Node] = []
@@ -45,7 +45,7 @@ class Tail:
             if node.outputs and node.output in ends:
                 self.maps.append(node.output)
                 self.sources[node.output] = (node.output,)
-            elif node in behind and (sources := self.sources_of(_reads(node))):
+            elif node in behind and (sources := self.sources_of(node.reads)):
                 self.nodes.append(node)
                 self.sources.update(dict.fromkeys(node.outputs, sources))
 
@@ -78,7 +78,7 @@ class Tail:
         shown, chosen_from = set(self.graph.outputs), set[Tensor]()
         for node in reversed(self.nodes):
             if node.output not in values or chosen_from.intersection(node.outputs):
-                chosen_from.update(_reads(node))
+                chosen_from.update(node.reads)
             elif node.op in MOVES and shown.intersection(node.outputs):
                 shown.update(node.inputs)
         computed = (tensor for node in reversed(self.nodes) for tensor in node.outputs if tensor in values)
@@ -92,10 +92,6 @@ def _in_single_precision(node: Node, values: dict[Tensor, np.ndarray]) -> list[n
     if only_rounds and inputs[0] is not None and inputs[0].dtype.kind == "f":
         return [inputs[0]]
     return evaluate(node, inputs)
-
-
-def _reads(node: Node) -> list[Tensor]:
-    return [*node.inputs, *(t for body in node.bodies for inner in body.nodes for t in _reads(inner))]
 
 
 def takes_a_mean(conv: Node) -> bool:

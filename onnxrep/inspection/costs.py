@@ -111,9 +111,7 @@ def _new_parameters(node: Node, weights: set[Tensor], seen: set[Tensor]) -> Iter
 
 def _reads(node: Node) -> list[Tensor]:
     """Its inputs, and what its bodies take from its graph."""
-    bodies = [inner for body in node.bodies for inner in body.with_bodies()]
-    within = (t for body in bodies for group in (body.outputs, *(n.inputs for n in body.nodes)) for t in group)
-    return list(dict.fromkeys(t for t in (*node.inputs, *within) if t.name and t.graph is node.graph))
+    return list(dict.fromkeys(t for t in node.reads if t.name and t.graph is node.graph))
 
 
 def _macs(node: Node) -> int | None:

@@ -15,7 +15,6 @@ from onnxrep.check import Runner
 from onnxrep.driver import Driver
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model, Node, Snapshot, Tensor, load, snapshot
-from onnxrep.graph.load import _reads
 from onnxrep.graph.storage import NUMPY_TYPES, to_array
 from onnxrep.passes import fold_constants
 from onnxrep.passes.swap_to_relu import Activation, activation_at
@@ -149,4 +148,4 @@ def _step(node: Node) -> Step:
     if activation := activation_at(node):
         return Step(node, [activation.source], activation=activation)
     layer = layer_at(node)
-    return Step(node, [layer.source] if layer else _reads(node), layer)
+    return Step(node, [layer.source] if layer else node.reads, layer)
