@@ -19,10 +19,11 @@ from onnxrep.errors import CannotCheck, OnnxrepError
 from onnxrep.graph import Model, ModelSource, load, snapshot
 from onnxrep.graph.inputs import by_input_name
 from onnxrep.graph.runtime import OPTIMIZATION_LEVELS
-from onnxrep.lineup import about, comparable_shapes, flattened, model_names, shape_in_words
+from onnxrep.lineup import about, comparable_shapes, flattened, model_names
 from onnxrep.options import Shapes
 from onnxrep.progress import track
 from onnxrep.report import plain
+from onnxrep.summary import shape_in_words
 from onnxrep.training import to_inference
 
 SECONDS_EACH = 1.0

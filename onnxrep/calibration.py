@@ -11,7 +11,7 @@ from onnxrep.check.feeds import read_arrays
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model
 from onnxrep.graph.storage import NUMPY_TYPES
-from onnxrep.images import CLASSIFIER_SIDE, DETECTOR_SIDE, ImageInput, ImageSamples, list_images
+from onnxrep.images import CLASSIFIER_SIDE, DETECTOR_SIDE, ImageInput, ImageSamples, list_images, usual_fit
 from onnxrep.options import StrPath
 from onnxrep.preprocess import Preprocessing
 
@@ -25,9 +25,9 @@ def calibration_samples(
     if not isinstance(data, np.ndarray) and not Path(data).is_file():
         if Path(data).suffix in (".npz", ".npy") and not Path(data).exists():
             raise OnnxrepError(f"there is no {data}")
-        classifies = all(tensor.rank == 2 for tensor in model.graph.outputs)
-        form = ImageInput.of(model, stated, CLASSIFIER_SIDE if classifies else DETECTOR_SIDE)
-        return ImageSamples(list_images(Path(data)), form, "crop" if classifies else "letterbox")
+        fit = usual_fit(model)
+        form = ImageInput.of(model, stated, CLASSIFIER_SIDE if fit == "crop" else DETECTOR_SIDE)
+        return ImageSamples(list_images(Path(data)), form, fit)
     (tensor,) = model.graph.inputs
     arrays = {"": data} if isinstance(data, np.ndarray) else read_arrays(data)
     wanted = (tensor.shape or ())[1:]

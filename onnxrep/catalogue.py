@@ -25,10 +25,11 @@ class Selection:
     def __init__(self, options: Options) -> None:
         self.only, self.skip = ({_spelled(name) for name in names} for names in (options.only, options.skip))
         self.own = list(options.passes)
-        unknown = (self.only | self.skip) - {each.name for each in (*passes.DEFAULT, *self.own)}
+        always = {each.name for each in (*passes.DEFAULT, *self.own)}
+        unknown = (self.only | self.skip) - always
         if unknown and (unknown := unknown - {each.name for each in built_in()}):
             raise OnnxrepError(f"there is no pass {min(unknown)!r}; `onnxrep passes` lists them")
-        optional = self.only - {each.name for each in (*passes.DEFAULT, *self.own)}
+        optional = self.only - always
         if optional and options.target is None and not (options.relu or options.int8_friendly):
             raise OnnxrepError(f"the pass {min(optional)!r} runs only with --target, --relu or --int8-friendly")
 

@@ -65,6 +65,11 @@ def read_image(path: Path, mode: str = "RGB", size: tuple[int, int] | None = Non
         raise OnnxrepError(f"cannot read the image {path}: {first_line(error)}") from None
 
 
+def usual_fit(model: Model) -> Fit:
+    """A classifier gets a crop, and any other model the whole image."""
+    return "crop" if all(tensor.rank == 2 for tensor in model.graph.outputs) else "letterbox"
+
+
 def _for_levels(steps: Preprocessing) -> Preprocessing:
     """A mean and a spread such as 0.485 and 0.229 are meant for pixels of 0 to 1."""
     if max(map(abs, steps.mean)) > 1 or max(map(abs, steps.std)) >= 1:
@@ -107,9 +112,8 @@ class ImageInput:
         steps = _for_levels(stated or UNIT_RANGE)
         if recorded := Preprocessing.recorded(model):
             recorded.require_same(stated)
-            takes_levels = max(map(abs, (*recorded.mean, *recorded.std))) > 1
             # The swap is there for a camera's BGR.
-            steps = replace(Preprocessing() if takes_levels else UNIT_RANGE, swap_rb=recorded.swap_rb)
+            steps = replace(Preprocessing() if recorded.takes_levels else UNIT_RANGE, swap_rb=recorded.swap_rb)
         steps.require_channels(channels, tensor.name)
         height, width = (size or other for size, other in zip(rest, (side, side) if isinstance(side, int) else side))
         return ImageInput(tensor.name, batch, channels, height, width, axis == 3, NUMPY_TYPES[tensor.dtype], steps)

@@ -54,7 +54,3 @@ def _fits(fixed: Shape | None, dynamic: Shape | None) -> bool:
     if fixed is None or dynamic is None or len(fixed) != len(dynamic):
         return False
     return all(wanted in (None, size) for size, wanted in zip(fixed, dynamic))
-
-
-def shape_in_words(shape: Sequence[int | None] | None) -> str:
-    return "unknown" if shape is None else "x".join("?" if n is None else str(n) for n in shape) or "scalar"

@@ -37,10 +37,13 @@ def _is_quantized(node: Node) -> bool:
     return "Linear" in node.op or "Integer" in node.op
 
 
+def count_parameters(model: Model) -> int:
+    return sum(t.size or 0 for graph in model.graphs() for t in graph.constants if is_parameter(t))
+
+
 def totals(model: Model, file_bytes: int, test_shapes: Shapes) -> Totals:
-    graphs = list(model.graphs())
-    operators = Counter(node.op.removeprefix("::") for graph in graphs for node in graph.nodes)
-    parameters = sum(t.size or 0 for graph in graphs for t in graph.constants if is_parameter(t))
+    operators = Counter(node.op.removeprefix("::") for graph in model.graphs() for node in graph.nodes)
+    parameters = count_parameters(model)
     shapes = assumed_shapes(model, test_shapes)
     counts = [macs(node) for node in (load(snapshot(model), shapes) if shapes else model).graph.nodes]
     total = None if None in counts else sum(filter(None, counts))

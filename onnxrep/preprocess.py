@@ -40,6 +40,11 @@ class Preprocessing:
         except (KeyError, TypeError):
             raise OnnxrepError("the preprocessing in the model's metadata is damaged") from None
 
+    @property
+    def takes_levels(self) -> bool:
+        """Whether it is meant for pixels of 0 to 255, rather than of 0 to 1."""
+        return max(map(abs, (*self.mean, *self.std))) > 1
+
     def require_same(self, stated: Preprocessing | None) -> None:
         if stated not in (None, self):
             raise OnnxrepError(

@@ -18,6 +18,10 @@ def amount(number: float | None, unit: str = "") -> str:
     return f"{number:.0f} {unit}".strip()
 
 
+def shape_in_words(shape: Sequence[int | None] | None) -> str:
+    return "unknown" if shape is None else "x".join("?" if n is None else str(n) for n in shape) or "scalar"
+
+
 def totals_rows(report: Report) -> Iterator[tuple[str, str, str]]:
     """What, before and after."""
     before, after = report.before, report.after
@@ -27,7 +31,7 @@ def totals_rows(report: Report) -> Iterator[tuple[str, str, str]]:
         if counts[0] != counts[1] or op == "Conv":
             yield f"  {op}", f"{counts[0]:,}", f"{counts[1]:,}"
     yield "Parameters", amount(before.parameters), amount(after.parameters)
-    size = f" at {' and '.join('x'.join(map(str, shape)) for shape in after.counted_at)}" if after.counted_at else ""
+    size = f" at {' and '.join(map(shape_in_words, after.counted_at))}" if after.counted_at else ""
     yield f"Multiply-accumulates{size}", amount(before.macs), amount(after.macs)
     yield "File size", amount(before.file_bytes, "B"), amount(after.file_bytes, "B")
 
@@ -37,7 +41,7 @@ def check_lines(check: Check | None) -> list[str]:
         return ["The result was not checked."]
     if check.mismatch:
         return [f"Check failed: {check.mismatch}.", *check.notes]
-    sizes = [", ".join("x".join(map(str, shape)) or "scalar" for shape in feed.values()) for feed in check.input_shapes]
+    sizes = [", ".join(map(shape_in_words, feed.values())) for feed in check.input_shapes]
     at = f" at {' and '.join(sizes)}" if any(sizes) else ""
     return [
         f"Check passed on {check.tensors} tensors{at}: largest error {check.max_absolute:.1e} absolute, "

@@ -22,11 +22,11 @@ def fold_into_linear(node: Node, new: Draft) -> Tensor | None:
     A GlobalAveragePool may lie between too. Face-recognition networks and pre-activation ResNets end like this.
     """
     flat = node.inputs[0]
-    if flat.rank != 2 or not (flatten := _private_producer(flat)) or not _keeps_samples_apart(flatten):
+    if flat.rank != 2 or not (flatten := flat.private_producer) or not _keeps_samples_apart(flatten):
         return None
-    between, before = [flatten], _private_producer(flatten.inputs[0])
+    between, before = [flatten], flatten.inputs[0].private_producer
     if before and before.op == "GlobalAveragePool":
-        between, before = [before, flatten], _private_producer(before.inputs[0])
+        between, before = [before, flatten], before.inputs[0].private_producer
     form = before and foldable(before)
     linear = lift(node, 1) if form else None
     channels = (flatten.inputs[0].shape or ())[1]
@@ -41,10 +41,6 @@ def fold_into_linear(node: Node, new: Draft) -> Tensor | None:
         x = new.like(step, x)
     emission = plan(linear._replace(source=x, affine=compose(norm, linear.affine, epsilon(x))))
     return emission.build(new) if emission else None
-
-
-def _private_producer(tensor: Tensor) -> Node | None:
-    return tensor.producer if tensor.sole_user and not tensor.kept else None
 
 
 def _keeps_samples_apart(node: Node) -> bool:

@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from onnxrep.errors import Refusal
 from onnxrep.graph import Draft, Node, Tensor
+from onnxrep.graph.ir import RESHAPE_OPS
 from onnxrep.regions import POINTWISE_OPS, foldable, per_channel, weights_of
 from onnxrep.regions.resize import RESIZE_OPS, repetition
 from onnxrep.rules import rule
@@ -186,7 +187,7 @@ def _resize(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth:
 _THROUGH: dict[str, Callable[[Draft, Node, np.ndarray, np.ndarray, int], Tensor]] = {
     **dict.fromkeys(("Conv", "ConvTranspose"), _convolution),
     **dict.fromkeys(("Add", "Sub", "Sum"), _sum),
-    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshape),
+    **dict.fromkeys(RESHAPE_OPS, _reshape),
     **dict.fromkeys(("AveragePool", "GlobalAveragePool", "MaxPool", "Relu", "LeakyRelu"), _commuting),
     **dict.fromkeys(RESIZE_OPS, _resize),
     "Cast": _widening,

@@ -2,12 +2,12 @@ from __future__ import annotations
 
 from onnxrep.algebra import Axis
 from onnxrep.graph import Draft, Node, Tensor
+from onnxrep.graph.ir import RESHAPE_OPS
 from onnxrep.graph.window import window
 from onnxrep.regions import weights_of
 from onnxrep.targets import Target
 from onnxrep.targets.build import convolution, reshaped
 from onnxrep.targets.rule import lowering
-from onnxrep.targets.sizes import RESHAPE_OPS
 
 _ACTIVATIONS = ("Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "Tanh")
 

@@ -7,12 +7,13 @@ import numpy as np
 from onnxrep.algebra import Affine, Axis
 from onnxrep.errors import Refusal
 from onnxrep.graph import Draft, Node, Tensor
+from onnxrep.graph.ir import RESHAPE_OPS
 from onnxrep.regions.path import layout
 from onnxrep.targets import Target
 from onnxrep.targets.build import DYNAMIC, layer_of, power, reshaped, scaled
 from onnxrep.targets.constraints import reduced_axes
 from onnxrep.targets.rule import lowering
-from onnxrep.targets.sizes import RESHAPE_OPS, shapes_around
+from onnxrep.targets.sizes import shapes_around
 
 _SUMS = ("ReduceSum", "ReduceL2")
 

@@ -1,10 +1,11 @@
 from __future__ import annotations
 
 from onnxrep.graph import Draft, Node, Tensor
+from onnxrep.graph.ir import RESHAPE_OPS
 from onnxrep.targets import Target
 from onnxrep.targets.build import reshaped
 from onnxrep.targets.rule import lowering
-from onnxrep.targets.sizes import RESHAPE_OPS, chain_into, is_stand_in, shapes_around
+from onnxrep.targets.sizes import chain_into, is_stand_in, shapes_around
 from onnxrep.targets.target import OPERATOR
 
 

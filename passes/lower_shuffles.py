@@ -7,10 +7,11 @@ import numpy as np
 from onnxrep.algebra import Axis
 from onnxrep.errors import Refusal
 from onnxrep.graph import Draft, Node, Tensor
+from onnxrep.graph.ir import RESHAPE_OPS
 from onnxrep.targets import Target
 from onnxrep.targets.build import convolution, repeated, zeros
 from onnxrep.targets.rule import lowering
-from onnxrep.targets.sizes import RESHAPE_OPS, chain_into, replay, stand_in
+from onnxrep.targets.sizes import chain_into, replay, stand_in
 
 _MOVES = ("Transpose", "Expand", "Tile")
 _TRIED_SIZES = ((2, 1, 24, 48), (3, 1, 72, 24))

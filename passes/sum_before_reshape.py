@@ -16,7 +16,7 @@ def sum_before_reshape(node: Node, new: Draft) -> Tensor | None:
 
     Keras and Paddle export a 1-D convolution as a 2-D one and a Squeeze, which would hide the branches from each other.
     """
-    reshapes = [tensor.producer for tensor in node.inputs if tensor.producer and tensor.sole_user and not tensor.kept]
+    reshapes = [producer for tensor in node.inputs if (producer := tensor.private_producer)]
     if not 1 < len(reshapes) == len(node.inputs) or reshapes[0].op not in ("Squeeze", "Reshape"):
         return None
     first = reshapes[0]

@@ -14,7 +14,7 @@ import numpy as np
 from onnxrep.calibration import calibration_samples
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model, Tensor
-from onnxrep.images import UNIT_RANGE, ImageInput, list_images
+from onnxrep.images import UNIT_RANGE, ImageInput, list_images, usual_fit
 from onnxrep.options import Options, StrPath
 from onnxrep.preprocess import Preprocessing
 
@@ -41,8 +41,7 @@ class Pixels:
     def read(self, path: Path, model: Model) -> np.ndarray:
         """An image as the network's input takes it on the board."""
         form = replace(ImageInput.of(model), steps=Preprocessing(swap_rb=self.bgr), dtype=np.dtype(np.float32))
-        classifies = all(tensor.rank == 2 for tensor in model.graph.outputs)
-        return form.read(path, "crop" if classifies else "letterbox")[0].astype(np.uint8)
+        return form.read(path, usual_fit(model))[0].astype(np.uint8)
 
 
 def share_preprocessing(model: Model, options: Options, trained_on_bgr: bool) -> tuple[Pixels | None, Options]:

@@ -47,8 +47,7 @@ class Inputs:
     @staticmethod
     def for_model(model: Model, shapes: Mapping[str, Sequence[int]], data: InputData | None) -> Inputs:
         steps = Preprocessing.recorded(model)
-        takes_pixels = steps and max(map(abs, (*steps.mean, *steps.std))) > 1
-        scales = {image_input(model)[0].name: 255} if takes_pixels else {}
+        scales = {image_input(model)[0].name: 255} if steps and steps.takes_levels else {}
         return Inputs(shapes, data, scales, {tensor.name: tensor.shape for tensor in model.graph.inputs})
 
     def signed(self, feed: Feed) -> Feed | None:
@@ -62,11 +61,12 @@ class Inputs:
         """For each size to check at, the feeds to try until the model accepts one."""
         by_name = {info.name: info for info in inputs}
         shapes, given = by_input_name(self.shapes, by_name, "--test-input-shape"), _arrays(self.data, by_name)
-        for name, shape in (*shapes.items(), *((name, array.shape) for name, array in given.items())):
+        stated = (*shapes.items(), *((name, array.shape) for name, array in given.items()))
+        for name, shape in stated:
             require_fit(by_name[name], shape)
         bound = {
             dim.dim_param: size
-            for name, shape in (*shapes.items(), *((name, array.shape) for name, array in given.items()))
+            for name, shape in stated
             for dim, size in zip(by_name[name].type.tensor_type.shape.dim, shape)
         }
         tried: set[tuple[Any, ...]] = set()

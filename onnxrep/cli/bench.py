@@ -42,7 +42,7 @@ def command(models: tuple[str, ...], as_json: bool, **options: Any) -> None:
 
 def _show(result: Benchmark) -> None:
     from onnxrep.cli.show import say, show_table
-    from onnxrep.lineup import shape_in_words
+    from onnxrep.summary import shape_in_words
 
     header = ["Model", "Input", "Median ms", "Quartiles ms", "Samples/s", "Speed-up (95 % range)"]
     rows = [

@@ -27,7 +27,7 @@ def command(source: str, out_dir: str, as_json: bool, quiet: bool, verbose: bool
     from onnxrep.caffe import export_caffe
     from onnxrep.cli.report import show_report
     from onnxrep.cli.show import say, show_json
-    from onnxrep.summary import check_lines
+    from onnxrep.summary import check_lines, shape_in_words
 
     try:
         written = export_caffe(source, out_dir, **options)
@@ -41,7 +41,7 @@ def command(source: str, out_dir: str, as_json: bool, quiet: bool, verbose: bool
     elif not quiet:
         say(f"Caffe files in OpenCV: {check_lines(written.check)[0]}" if written.check else "Caffe files: not checked.")
         for name, shape in written.outputs.items():
-            say(f"Output {name}: {'x'.join(map(str, shape))}")
+            say(f"Output {name}: {shape_in_words(shape)}")
         say(f"Wrote {', '.join(path.name for path in written.files)} in {out_dir}")
         if options["dump"]:
             say(f"Wrote each layer's output in {options['dump']}")

@@ -15,6 +15,7 @@ from onnxrep.graph.evaluate import value_of
 from onnxrep.graph.storage import NUMPY_TYPES, Data, Spool
 
 FLOATS = frozenset({TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE})
+RESHAPE_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")  # they keep the order of the elements
 Shape = tuple[int | None, ...]
 
 
@@ -65,6 +66,11 @@ class Tensor:
             return None
         ((user, count),) = self.users.items()
         return user if count == 1 and user.graph is self.graph else None
+
+    @property
+    def private_producer(self) -> Node | None:
+        """Its producer, if a rewrite of its sole user may absorb that too."""
+        return self.producer if self.sole_user and not self.kept else None
 
 
 class Node:

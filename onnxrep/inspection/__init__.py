@@ -12,12 +12,13 @@ from onnxrep.graph import Model, ModelSource, Snapshot, load, snapshot
 from onnxrep.graph.functions import inline_all
 from onnxrep.inspection.costs import Costs, Layer, count
 from onnxrep.interface import keep_outputs
-from onnxrep.lineup import about, comparable_shapes, flattened, model_names, shape_in_words
+from onnxrep.lineup import about, comparable_shapes, flattened, model_names
 from onnxrep.options import Options, Shapes, StrPath
 from onnxrep.passes import DEFAULT
 from onnxrep.preprocess import Preprocessing
 from onnxrep.progress import track
 from onnxrep.report import Block, Illegal, Unmerged, plain
+from onnxrep.summary import shape_in_words
 from onnxrep.training import to_inference
 
 if TYPE_CHECKING:

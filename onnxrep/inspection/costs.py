@@ -10,7 +10,7 @@ from itertools import accumulate
 from onnxrep.graph import Graph, Model, Node, Tensor
 from onnxrep.graph.infer import RANDOM_OPS
 from onnxrep.graph.ir import Shape
-from onnxrep.measure import is_parameter, macs
+from onnxrep.measure import count_parameters, is_parameter, macs
 
 # They give their input's memory another shape, and move nothing.
 VIEWS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"})
@@ -67,7 +67,7 @@ def count(model: Model) -> tuple[Costs, list[Layer]]:
         shape, parameters = node.output.shape if node.outputs else None, sum(tensor.size or 0 for tensor in own)
         op = node.op.removeprefix("::")
         layers.append(Layer(node.label, op, shape, parameters, arithmetic, *_traffic(node, weights), live))
-    parameters = sum(t.size or 0 for graph in model.graphs() for t in graph.constants if is_parameter(t))
+    parameters = count_parameters(model)
     costs = Costs(
         layers=len(layers),
         operators=dict(sorted(Counter(layer.op for layer in layers).items())),

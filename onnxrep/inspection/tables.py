@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 from onnxrep.inspection import Inspection
 from onnxrep.inspection.costs import Costs
-from onnxrep.lineup import shape_in_words
 from onnxrep.report import Illegal
-from onnxrep.summary import amount
+from onnxrep.summary import amount, shape_in_words
 
 if TYPE_CHECKING:
     from onnxrep.int8.simulate import Int8Simulation

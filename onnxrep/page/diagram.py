@@ -9,9 +9,9 @@ from statistics import fmean
 from xml.etree.ElementTree import Element
 
 from onnxrep.block_kinds import by_kind, in_order, title, written
-from onnxrep.lineup import shape_in_words
 from onnxrep.page.markup import named, tag
 from onnxrep.report import Block, Operator
+from onnxrep.summary import shape_in_words
 
 ROW, GAP, LETTER = 54, 12, 7.2  # pixels
 _SHORT = {"BatchNormalization": "BatchNorm"}

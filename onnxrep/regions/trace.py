@@ -36,7 +36,7 @@ def terms_of(root: Node) -> tuple[list[tuple[Tensor, int]], list[Node]]:
     while pending:
         tensor, sign = pending.pop()
         node = tensor.producer
-        if node is root or (node and node.op in SUM_OPS and tensor.sole_user and not tensor.kept):
+        if node is root or (node and node.op in SUM_OPS and tensor.private_producer):
             nodes.append(node)
             signs = (sign, -sign) if node.op == "Sub" else (sign,) * len(node.inputs)
             pending += reversed(list(zip(node.inputs, signs)))

@@ -18,7 +18,6 @@ from onnxrep.graph.evaluate import CannotEvaluate, evaluate
 PRIMES = (10_007, 10_009, 10_037, 10_039, 10_061, 10_067)
 _UNRELATED = 10_069  # any dynamic size that is not known to be one of the source's
 _DEEPEST = 16
-RESHAPE_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _SIZE_OPS = frozenset({"Gather", "Slice", "Concat", "Unsqueeze", "Squeeze", "Reshape", "Identity", "Cast", "Mul"})
 _SAMPLEWISE = frozenset({
     *("Conv", "ConvTranspose", "BatchNormalization", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"),
