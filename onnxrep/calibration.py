@@ -11,7 +11,8 @@ from onnxrep.check.feeds import read_arrays
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model
 from onnxrep.graph.storage import NUMPY_TYPES
-from onnxrep.images import CLASSIFIER_SIDE, DETECTOR_SIDE, ImageInput, ImageSamples, list_images, usual_fit
+from onnxrep.image_files import list_images
+from onnxrep.images import CLASSIFIER_SIDE, DETECTOR_SIDE, ImageInput, ImageSamples, usual_fit
 from onnxrep.options import StrPath
 from onnxrep.preprocess import Preprocessing
 

@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
 
 
 def run_pipeline(source: ModelSource, options: Options) -> Outcome:
-    preprocessing = Preprocessing.stated(options.mean, options.std, options.swap_rb)
+    preprocessing = Preprocessing.asked(options)
     if options.target is not None:
         from onnxrep.targets import load_target
 

@@ -11,6 +11,7 @@ import numpy as np
 from onnxrep.errors import OnnxrepError, Refusal
 from onnxrep.graph import FLOATS, Draft, Model, Tensor
 from onnxrep.graph.edit import insert_after_input
+from onnxrep.options import Options
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Preprocessing:
         if 0 in found.std:
             raise OnnxrepError("--std cannot be zero")
         return found
+
+    @staticmethod
+    def asked(options: Options) -> Preprocessing | None:
+        return Preprocessing.stated(options.mean, options.std, options.swap_rb)
 
     @staticmethod
     def recorded(model: Model) -> Preprocessing | None:

@@ -13,7 +13,8 @@ from onnxrep.evaluation.classes import COCO_NAMES, pair_classes
 from onnxrep.evaluation.dataset import Dataset, Sample
 from onnxrep.evaluation.read import read_dataset
 from onnxrep.graph import load
-from onnxrep.images import ImageInput, read_image
+from onnxrep.image_files import read_image
+from onnxrep.images import ImageInput
 from onnxrep.preprocess import Preprocessing
 
 ROW = "1 0.5 0.5 0.5 0.25\n"

@@ -14,7 +14,8 @@ import numpy as np
 from onnxrep.calibration import calibration_samples
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model, Tensor
-from onnxrep.images import UNIT_RANGE, ImageInput, list_images, usual_fit
+from onnxrep.image_files import list_images
+from onnxrep.images import UNIT_RANGE, ImageInput, usual_fit
 from onnxrep.options import Options, StrPath
 from onnxrep.preprocess import Preprocessing
 

@@ -18,7 +18,8 @@ from onnxrep.errors import OnnxrepError
 from onnxrep.evaluation.dataset import read_lines
 from onnxrep.graph import Model, ModelSource, load, snapshot
 from onnxrep.heads.head import class_names
-from onnxrep.images import Fit, ImageInput, Placement, read_image
+from onnxrep.image_files import read_image
+from onnxrep.images import Fit, ImageInput, Placement
 from onnxrep.options import Shapes, StrPath
 from onnxrep.preprocess import Preprocessing
 from onnxrep.progress import track

@@ -21,7 +21,8 @@ from onnxrep.evaluation.results import Detection, Picture
 from onnxrep.graph import ModelSource, load
 from onnxrep.graph.write import atomic_write
 from onnxrep.heads.head import class_names
-from onnxrep.images import DETECTOR_SIDE, list_images, read_image
+from onnxrep.image_files import list_images, read_image
+from onnxrep.images import DETECTOR_SIDE
 from onnxrep.options import StrPath
 
 _MARK = ".boxes"  # in a drawing's name, so that it never takes that of a photograph

@@ -10,7 +10,7 @@ from onnxrep.errors import OnnxrepError
 from onnxrep.evaluation.dataset import HELD_OUT, Dataset, Sample, child, entries
 from onnxrep.evaluation.read_coco import read_coco
 from onnxrep.evaluation.read_yolo import held_out, images_at, read_yolo, read_yolo_settings, settings_in
-from onnxrep.images import find_images
+from onnxrep.image_files import find_images
 
 _KINDS = "COCO JSON, YOLO labels or a folder for each class"
 

@@ -12,7 +12,7 @@ import numpy as np
 from onnxrep.errors import OnnxrepError, first_line
 from onnxrep.evaluation.dataset import HELD_OUT, Dataset, Sample, child, entries, read_lines, read_text, require_images
 from onnxrep.extras import needs_extra
-from onnxrep.images import list_images
+from onnxrep.image_files import list_images
 
 MOST_CLASSES = 100_000
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
