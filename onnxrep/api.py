@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import onnx
 
 from onnxrep.graph import ModelSource
-from onnxrep.graph.write import require_writable, write_model
+from onnxrep.graph.carried import with_record
+from onnxrep.graph.read import closing_models
+from onnxrep.graph.write import require_model_path, write_model
 from onnxrep.options import Options, StrPath
-from onnxrep.pipeline import run_pipeline
+from onnxrep.pipeline import Outcome, run_pipeline
 from onnxrep.report import Report
 
 if TYPE_CHECKING:
@@ -28,8 +30,9 @@ def fuse(model: ModelSource, **options: Any) -> Fused:
     The options are the fields of `Options`. Bad input raises OnnxrepError, and a result that is unfit raises one of
     its subclasses that carry the report: Mismatch, IllegalNodes or TooMuchDrift.
     """
-    outcome = run_pipeline(model, Options(**options))
-    return Fused(outcome.result.to_proto(), outcome.report)
+    with closing_models():
+        outcome = _run(model, options)
+        return Fused(outcome.result.to_proto(), outcome.report)
 
 
 def fuse_file(model: ModelSource, output: StrPath | None, **options: Any) -> Report:
@@ -37,14 +40,12 @@ def fuse_file(model: ModelSource, output: StrPath | None, **options: Any) -> Rep
 
     With None for `output`, nothing is written.
     """
-    path = None if output is None else Path(output)
-    if path:
-        require_writable(path)
-    outcome = run_pipeline(model, Options(**options))
-    if path:
-        # The source's data stays even when the source is replaced, since a copy of the model would name it too.
-        require_writable(path, outcome.model.data_files)
-        write_model(outcome.result, path, outcome.model.data_files)
+    if output is not None:
+        require_model_path(output)
+    with closing_models():
+        outcome = _run(model, options)
+        if output is not None:
+            write_model(outcome.result, Path(output), outcome.model.data_files)
     return outcome.report
 
 
@@ -60,3 +61,7 @@ def fuse_graph(graph: gs.Graph, **options: Any) -> Report:
     ):
         replace_content(graph, fused.model)
     return fused.report
+
+
+def _run(model: ModelSource, options: dict[str, Any]) -> Outcome:
+    return run_pipeline(with_record(model) if isinstance(model, onnx.ModelProto) else model, Options(**options))

@@ -9,7 +9,11 @@ from onnxrep.errors import OnnxrepError
 
 
 def install_hint(extra: str) -> str:
-    return f"in onnxrep's folder, run: pip install '.[{extra}]'"
+    """Never plain pip, which would overwrite the user's own builds of onnxruntime and OpenCV."""
+    return (
+        f'in onnxrep\'s folder, run uv tool install ".[{extra}]", adding the extras that you already have '
+        "(for the library, see Installing in docs/library.md)"
+    )
 
 
 @contextmanager

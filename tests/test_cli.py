@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -56,9 +57,9 @@ def test_the_inputs_of_the_check_can_be_given(cli, source):
 
 
 def test_a_mismatch_exits_with_1_and_keeps_the_old_output(cli, source):
-    Path("out.onnx").write_text("old")
+    onnx.save(source, "out.onnx")
     status, _, err = cli("fuse", source, "out.onnx", "--tolerance", "1e-12")
-    assert status == 1 and "merge-branches" in err and Path("out.onnx").read_text() == "old"
+    assert status == 1 and "merge-branches" in err and onnx.load("out.onnx") == source
 
 
 def test_the_output_may_be_the_input(cli, source):
@@ -103,3 +104,13 @@ def test_help_and_version_import_nothing_heavy():
     text, modules = imported("--help")
     assert "fuse" in text and "click" in modules and not modules & {"numpy", "onnx", "rich"}
     assert imported("--version")[0] == f"onnxrep {onnxrep.__version__}\n"
+
+
+@pytest.mark.parametrize("command", [["fuse", "模型.onnx", "结果.onnx"], ["inspect", "模型.onnx", "模型.onnx"]])
+def test_a_console_that_lacks_a_character_gets_its_escape(source, tmp_path, command):
+    onnx.save(source, tmp_path / "模型.onnx")
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run(
+        [sys.executable, "-m", "onnxrep", *command], capture_output=True, cwd=tmp_path, env=environment
+    )
+    assert done.returncode == 0 and command[-1].encode("cp1252", "backslashreplace") in done.stdout

@@ -1,6 +1,7 @@
 """Damaged input, external data, and writes that are cut short."""
 
 import errno
+import os
 from pathlib import Path
 
 import numpy as np
@@ -132,10 +133,10 @@ def test_a_write_that_is_cut_short_leaves_the_old_output(cli, monkeypatch, error
         stream.write(b"half")
         raise error
 
-    Path("out.onnx").write_text("old")
+    onnx.save(old := block(2), "out.onnx")
     monkeypatch.setattr(Snapshot, "write", fail)
     assert cli("fuse", block(), "out.onnx", "--no-verify").status == status
-    assert Path("out.onnx").read_text() == "old"
+    assert onnx.load("out.onnx") == old
     assert {path.name for path in Path().iterdir()} == {"model1.onnx", "out.onnx"}
 
 
@@ -162,3 +163,67 @@ def test_damaged_metadata(cli, entry):
     model = block()
     model.metadata_props.add(key="onnxrep", value=entry)
     assert_refused(cli("fuse", model, "out.onnx"), "metadata entry is damaged")
+
+
+@pytest.mark.parametrize("source", ["other.onnx", "m.onnx"])
+def test_writing_over_a_model_leaves_the_data_that_its_copy_needs(cli, source):
+    onnx.save(block(), "other.onnx")
+    save_with_data(block(32), "m.onnx", "m.onnx.data")
+    Path("backup.onnx").write_bytes(Path("m.onnx").read_bytes())
+    write_model(snapshot(load(block(16))), Path("m.onnx"), limit=100)
+    Path("second.onnx").write_bytes(Path("m.onnx").read_bytes())
+    assert cli("fuse", source, "m.onnx").status == 0
+    assert_same(block(32), onnx.load("backup.onnx"))
+    assert_same(block(16), onnx.load("second.onnx"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"PK\x03\x04", b"notes", onnx.numpy_helper.from_array(np.ones(3)).SerializeToString(), b"\x08\x07"],
+    ids=["checkpoint", "text", "tensor", "protobuf"],
+)
+@pytest.mark.parametrize("name", ["best.pt", "best.onnx"])
+def test_a_model_replaces_no_other_kind_of_file(cli, content, name):
+    Path(name).write_bytes(content)
+    assert_refused(cli("fuse", block(), name), "not a whole ONNX model")
+    assert Path(name).read_bytes() == content
+
+
+def test_a_model_does_not_replace_the_input_data(cli):
+    np.savez("data.npz", x=np.ones((1, 4, 5, 5)))
+    assert_refused(cli("fuse", block(), "data.npz", "--input-data", "data.npz"), "would overwrite")
+    assert np.load("data.npz")["x"].all()
+
+
+@pytest.mark.parametrize("content", [b"", block(2).SerializeToString()], ids=["empty", "model"])
+def test_a_model_replaces_a_model_or_an_empty_file(cli, content):
+    Path("out.bin").write_bytes(content)
+    assert cli("fuse", block(), "out.bin").status == 0
+    assert_same(block(), onnx.load("out.bin"))
+
+
+def test_an_output_that_names_no_file(cli):
+    os.symlink("loop", "loop")
+    assert_refused(cli("fuse", block(), "loop"), "symbolic links")
+    assert_refused(cli("fuse", block(), "newdir/"), "names a folder")
+    assert_refused(cli("fuse", block(), "out.onnx", "--html", "newdir/"), "names a folder")
+    assert not Path("newdir").exists()
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="lists the open files in /proc")
+def test_the_input_is_closed_before_it_is_replaced_as_windows_demands(cli, monkeypatch):
+    def is_open(path):
+        return os.path.realpath(path) in {os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()}
+
+    def replace(source, target, real=Path.replace):
+        if is_open(source) or is_open(target):
+            raise PermissionError(errno.EACCES, "The file is in use")
+        return real(source, target)
+
+    net = Net((1, 400, 5, 5))  # large enough to be read lazily, with one weight that is copied from file to file
+    onnx.save(source := net.model(net.conv(net.Relu(net.repvgg(net.x, 400, 400)), 400, 400)), "m.onnx")
+    monkeypatch.setattr(Path, "replace", replace)
+    onnxrep.fuse("m.onnx", verify=False)
+    assert not is_open("m.onnx")
+    assert cli("fuse", "m.onnx", "m.onnx").status == 0
+    assert_same(source, onnx.load("m.onnx"))

@@ -69,3 +69,18 @@ def test_every_package_is_shipped():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     found = {".".join(path.parent.relative_to(ROOT).parts) for path in (ROOT / "onnxrep").rglob("*.py")}
     assert set(listed) == found | {"onnxrep.passes"}
+
+
+def test_a_graphsurgeon_graph_keeps_the_record(tmp_path):
+    source = onnx.load(ROOT / "samples/yolov5_repvgg/detector.onnx")
+    source.graph.doc_string = "Mine."
+    del source.metadata_props[:]
+    graph = gs.import_onnx(source)
+    onnxrep.fuse_graph(graph, cut_head=True, verify=False)
+    onnxrep.fuse_graph(graph, mean=[120.0], std=[60.0], verify=False)
+    onnx.save(exported := gs.export_onnx(graph, ir_version=source.ir_version), tmp_path / "cut.onnx")
+    expected = onnxrep.fuse(source, cut_head=True, mean=[120.0], std=[60.0], verify=False).model
+    for each in (exported, tmp_path / "cut.onnx"):
+        again = onnxrep.fuse(each, verify=False).model
+        assert again.metadata_props == expected.metadata_props and again.graph.doc_string == "Mine."
+    assert '"head"' in expected.metadata_props[0].value

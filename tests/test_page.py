@@ -180,10 +180,10 @@ def test_a_page_never_replaces_a_models_data(cli):
 @pytest.mark.parametrize("command", [["inspect"], ["fuse", "--dry-run"], ["eval", "--data", "."]])
 def test_a_page_replaces_no_file_but_a_page(cli, command):
     onnx.save(two_kinds(), "m.onnx")
-    for content in (Path("m.onnx").read_bytes(), b"my notes"):
+    for content in (Path("m.onnx").read_bytes(), b"my notes", b"<!DOCTYPE html>\n<p>Written by onnxrep users"):
         Path("other").write_bytes(content)
         ran = cli(*command, "--html", "other", "m.onnx")
-        assert ran.status == 2 and "not an HTML page" in ran.err and Path("other").read_bytes() == content
+        assert ran.status == 2 and "not a page of onnxrep's" in ran.err and Path("other").read_bytes() == content
 
 
 def test_a_page_replaces_an_empty_file_or_an_older_page(cli):
@@ -192,6 +192,11 @@ def test_a_page_replaces_an_empty_file_or_an_older_page(cli):
     for command in (["inspect"], ["fuse", "--dry-run"]):
         assert cli(*command, "m.onnx", "--html", "page").status == 0
         assert f"onnxrep {command[0]}</title>" in Path("page").read_text("utf-8")
+
+
+def test_a_page_of_the_first_release_is_replaced(cli):
+    Path("page").write_bytes(b"<!DOCTYPE html>\n<html><body><footer>Written by onnxrep 0.1.0</footer></body></html>\n")
+    assert cli("inspect", two_kinds(), "--html", "page").status == 0 and b"<svg" in Path("page").read_bytes()
 
 
 def test_the_pages_of_fuse_and_inspect_need_no_extra(tmp_path):

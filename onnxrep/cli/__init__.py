@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import os
 import sys
 from importlib import import_module
@@ -57,6 +58,8 @@ def _fail(message: str, status: int) -> int:
 
 def main() -> NoReturn:
     gc.set_threshold(1_000_000, 1000, 1000)  # a graph is many small objects, which all live to the end
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, redirected output is in a code page such as cp1252
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = invoke()
     gc.freeze()  # spares the collection at exit
     try:

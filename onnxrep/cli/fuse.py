@@ -40,9 +40,7 @@ def command(
     if html:
         from onnxrep.page import require_page_path, write_fuse_page
 
-        require_page_path(
-            Path(html), [source], [output, options["input_data"], options["target"], options["calibrate"]]
-        )
+        require_page_path(html, [source], [output, options["input_data"], options["target"], options["calibrate"]])
     failure: OnnxrepError | None = None
     try:
         report = fuse_file(source, None if dry_run else output, **options)

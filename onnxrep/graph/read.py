@@ -5,13 +5,18 @@ from __future__ import annotations
 import io
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from math import prod
 from pathlib import Path
+from weakref import WeakSet
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto, helper
 
 from onnxrep.errors import OnnxrepError
+from onnxrep.graph.carried import with_record
 from onnxrep.graph.storage import NUMPY_TYPES, Extent, File
 from onnxrep.graph.wire import read_without_weights
 
@@ -26,12 +31,30 @@ _OTHER_FORMATS = {
     b"\x1f\x8b": "gzip-compressed; unpack it first",
     b"<!doctype html": "a web page; the download did not fetch the model",
 }
+_opened: ContextVar[WeakSet[File]] = ContextVar("opened")
+
+
+@contextmanager
+def closing_models() -> Iterator[None]:
+    """The files of the models that are read in this block are closed at its end, not when a graph is collected."""
+    token = _opened.set(WeakSet())
+    try:
+        yield
+    finally:
+        close_models()
+        _opened.reset(token)
+
+
+def close_models() -> None:
+    for file in _opened.get(WeakSet()):
+        file.stream.close()
 
 
 def read_model(path: Path) -> tuple[ModelProto, dict[int, Extent]]:
     """The model, and by index the initializers whose bytes were left in the file."""
     try:
         file = File(path.open("rb"))
+        _opened.get(WeakSet()).add(file)
         if not stat.S_ISREG(os.fstat(file.stream.fileno()).st_mode):  # a pipe cannot seek
             file = File(io.BytesIO(file.stream.read(PROTOBUF_LIMIT)))
         head = file.stream.read(32)
@@ -48,11 +71,12 @@ def read_model(path: Path) -> tuple[ModelProto, dict[int, Extent]]:
     try:
         file.stream.seek(0)
         if size < _PARSED_WHOLE:
-            return ModelProto.FromString(file.stream.read()), {}
+            return with_record(ModelProto.FromString(file.stream.read())), {}
         proto, places = read_without_weights(file.stream, size)
     except DecodeError:
         starts_right = head[0] == ModelProto.IR_VERSION_FIELD_NUMBER << 3
         raise OnnxrepError(f"{path} is {'truncated or damaged' if starts_right else 'not an ONNX model'}") from None
+    proto = with_record(proto)
     return proto, {i: Extent(proto.graph.initializer[i], file, *place) for i, place in places.items()}
 
 

@@ -7,6 +7,7 @@ import onnx_graphsurgeon as gs
 from onnx import helper
 
 from onnxrep.errors import OnnxrepError, first_line
+from onnxrep.graph.carried import doc_with_record
 
 
 def export_graph(graph: gs.Graph) -> onnx.ModelProto:
@@ -36,4 +37,5 @@ def replace_content(graph: gs.Graph, model: onnx.ModelProto) -> None:
         if mine is not new:
             mine.dtype, mine.shape = new.dtype, new.shape
     graph.nodes, graph.functions = fresh.nodes, fresh.functions
+    graph.doc_string = doc_with_record(model)
     graph.inputs, graph.outputs = own(fresh.inputs), own(fresh.outputs)

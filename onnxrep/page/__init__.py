@@ -15,7 +15,7 @@ from onnxrep.page.rewrites import write_fuse_page
 __all__ = ["require_page_path", "write_eval_page", "write_fuse_page", "write_inspect_page"]
 
 
-def require_page_path(path: Path, models: Iterable[StrPath], others: Iterable[StrPath | None] = ()) -> None:
-    """Fail before the work if the page cannot be written, or would overwrite one of these, or what is no page."""
+def require_page_path(path: StrPath, models: Iterable[StrPath], others: Iterable[StrPath | None] = ()) -> None:
+    """Fail before the work if the page cannot be written, or would overwrite one of these, or what is not our page."""
     require_writable(path, [Path(each) for each in (*models, *others) if each])
-    require_page_or_nothing(path)
+    require_page_or_nothing(Path(path))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -9,10 +10,10 @@ from xml.etree.ElementTree import Element, tostring
 
 from onnxrep import __version__
 from onnxrep.cli.show import printable
-from onnxrep.errors import OnnxrepError
-from onnxrep.graph.write import atomic_write
+from onnxrep.graph.write import atomic_write, require_replaceable
 
 _DOCTYPE = b"<!DOCTYPE html>"
+_ENDING = re.compile(rb"<footer>Written by onnxrep [^<]+</footer></body></html>\s*\Z")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
@@ -63,15 +64,12 @@ def remarks(warnings: Iterable[str], notes: Iterable[str]) -> list[Element]:
 
 def require_page_or_nothing(path: Path) -> None:
     """`--html a.onnx b.onnx`, with the page's name forgotten, must not cost a model."""
-    try:
-        if not path.is_file():
-            return
-        with path.open("rb") as stream:
-            start = stream.read(len(_DOCTYPE))
-    except OSError as error:
-        raise OnnxrepError(f"cannot write {path}: {error.strerror}") from None
-    if start and start.lower() != _DOCTYPE.lower():
-        raise OnnxrepError(f"cannot write {path}: that would overwrite a file that is not an HTML page")
+    require_replaceable(path, _is_our_page, "a page of onnxrep's")
+
+
+def _is_our_page(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(len(_DOCTYPE)) == _DOCTYPE and bool(_ENDING.search(stream.read()[-200:]))
 
 
 def write_page(path: Path, command: str, subject: str, *content: Element) -> None:
