@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from graphs import Net
@@ -57,6 +58,17 @@ LAYOUTS = {
     "repeated": ("", FLAT | {"a.txt": ROW * 2}),
     "polygon": ("", FLAT | {"a.txt": "1 0.25 0.375 0.75 0.5 0.5 0.625"}),
     "keypoints": ("", SPLIT | {"labels/val/a.txt": ROW[:-1] + " 0 0 1 1", "data.yaml": NAMES + "kpt_shape: [2, 2]"}),
+    "track id": ("", FLAT | {"a.txt": ROW[:-1] + " 7"}),
+    "score and track id": ("", FLAT | {"a.txt": ROW[:-1] + " 0.9 1"}),
+    "landmarks": ("", FLAT | {"a.txt": ROW[:-1] + " .4 .45 .6 .45 .5 .52 .42 .58 .58 .58"}),
+    "hidden landmarks": ("", FLAT | {"a.txt": ROW[:-1] + " -1" * 10}),
+    "keypoints unstated": ("", FLAT | {"a.txt": ROW[:-1] + " .4 .45 2 .6 .45 1"}),
+    "oriented box": ("", FLAT | {"a.txt": "1 .25 .375 .75 .375 .75 .625 .25 .625"}),
+    "stated polygon": ("", FLAT | {"a.txt": "1 .25 .375 .75 .625 .75 .375 .25 .6", "d.yaml": NAMES + "task: segment"}),
+    "null val": ("", SPLIT | {"data.yaml": NAMES + "path: ~\ntrain: images/train\nval: null\ntest: images/val"}),
+    "null val, found": ("", SPLIT | {"data.yaml": NAMES + "train: images/train\nval:"}),
+    "null names": ("", SPLIT | {"data.yaml": "names: null\nnc: 2\nval: images/val", "classes.txt": "cat\nno"}),
+    **{suffix: ("", {f"a.{suffix}": None, "a.txt": ROW, "obj.names": "cat\nno"}) for suffix in ("jfif", "avif", "jp2")},
     "coco beside": ("", {"a.png": None, "_annotations.coco.json": "\ufeff" + coco(), "other.json": "[]"}),
     "coco 2017": (
         "",
@@ -99,6 +111,19 @@ def test_an_image_without_labels_is_background(tmp_path):
         ({"data.yaml": "names: [a"}, "not YAML"),
         ({"data.yaml": NAMES + "val: gone"}, "names gone"),
         (SPLIT | {"data.yaml": "names: {0: a, 2: b}"}, "without a gap"),
+        (FLAT | {"a.txt": "1 1 0.5 0.5 0.2 0.2"}, "track id stands before"),
+        (FLAT | {"a.txt": "1 .2 .2 .4 .2 .4 .4 .2 .4 0.9"}, "follows the polygon"),
+        (FLAT | {"a.txt": "1 .2 .2 .4 .2 .4 .4\n1 .2 .2 .4 .2 .4 .4 .2 .4 3"}, "line 2: a polygon has an x and a y"),
+        (FLAT | {"a.txt": "1 .1 .1 .2 .2 .9 .1 .1 .9 .9 .95"}, r"cannot tell .* \[3, 2\]"),
+        (SPLIT | {"data.yaml": NAMES + "nc: 3"}, "not the number of its classes"),
+        (SPLIT | {"data.yaml": NAMES + "val: valid/images"}, "names valid/images"),
+        (SPLIT | {"data.yaml": NAMES + "val: night/images/val"}, "names night/images/val"),
+        (SPLIT | {"data.yaml": NAMES + "path: night\nval: images/val", "night/notes": ""}, "names images/val"),
+        (FLAT | {"a.txt": ROW, "data.yaml": NAMES + "train: .\nval: null"}, "names no val or test"),
+        ({"images/train/a.png": None, "labels/train/a.txt": ROW}, "no val or test split"),
+        ({"train/images/a.png": None, "train/labels/a.txt": ROW, "data.yaml": NAMES}, "no val or test split"),
+        ({"train/cat/a.png": None, "train/dog/a.png": None}, "no val or test split"),
+        ({"train2017/a.png": None, "annotations/instances_train2017.json": coco()}, "no val or test split"),
         ({"a.json": coco()}, "--images"),
         ({"a.json": coco()[:-5]}, "not JSON"),
         ({"a.json": coco(), "b.json": coco()}, "pass one of them"),
@@ -111,6 +136,52 @@ def test_bad_data_names_the_cause(tmp_path, files, cause):
     write(tmp_path / "data", files)
     with pytest.raises(OnnxrepError, match=cause):
         read_dataset(tmp_path / "data")
+
+
+def test_classes_without_names_are_counted_by_nc(tmp_path):
+    write(tmp_path, SPLIT | {"data.yaml": "names: null\nnc: 3\nval: images/val"})
+    assert read_dataset(tmp_path).names == ["0", "1", "2"]
+
+
+def test_training_images_are_scored_when_asked_for_and_a_train_is_a_class(tmp_path):
+    write(tmp_path, SPLIT | {"vehicles/car/a.png": None, "vehicles/train/a.png": None})
+    assert [sample.path.name for sample in read_dataset(tmp_path / "images/train").samples] == ["b.png"]
+    assert read_dataset(tmp_path / "vehicles").names == ["car", "train"]
+
+
+def test_a_relative_path_starts_where_ultralytics_starts_it(tmp_path, monkeypatch):
+    for place in ("work/pets", "store/pets", "yaml/pets"):
+        write(tmp_path / place, SPLIT)
+    settings = json.dumps({"datasets_dir": str(tmp_path / "store")})
+    write(tmp_path, {"yaml/data.yaml": NAMES + "path: pets\nval: images/val", "Ultralytics/settings.json": settings})
+    for folder, config, expected in (("work", "", "work"), ("", "", "store"), ("", "none", "yaml")):
+        monkeypatch.chdir(tmp_path / folder)
+        monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path / config))
+        dataset = read_dataset(tmp_path / "yaml/data.yaml")
+        assert dataset.notes == [f"Scored on {tmp_path / expected / 'pets/images/val'}."]
+        assert dataset.samples[0].path.absolute() == tmp_path / expected / "pets/images/val/a.png"
+
+
+@pytest.mark.parametrize("largest", [0.1, 0.5])
+@pytest.mark.parametrize("kind", ["face", "corners", "two points", "quadrangle", "ellipse"])
+def test_rows_of_one_length_are_told_apart(tmp_path, kind, largest):
+    rng, turn = np.random.default_rng(0), np.linspace(0, 2 * np.pi, 12, endpoint=False)
+    square = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
+    shape = {
+        "face": np.array([[-2, -2], [2, -2], [0, 0.5], [-1.5, 2], [1.5, 2]]) / 10,
+        "corners": square,
+        "two points": np.array([[-0.3, 0], [0.3, 0]]),
+        "quadrangle": square,
+        "ellipse": np.stack([np.cos(turn), np.sin(turn)], 1) / 2,
+    }[kind]
+    lines, boxes = [], []
+    for centre, size in zip(rng.uniform(0.25, 0.75, (60, 2)), rng.uniform(0.03, largest, (60, 2))):
+        points = centre + size * (shape + rng.normal(0, 0.02, shape.shape))
+        is_polygon = kind in ("quadrangle", "ellipse")
+        lines.append(" ".join(map(str, [0, *([] if is_polygon else [*centre, *size]), *points.ravel()])))
+        boxes.append([*points.min(0), *points.max(0)] if is_polygon else [*centre - size / 2, *centre + size / 2])
+    write(tmp_path, FLAT | {"a.txt": "\n".join(lines)})
+    np.testing.assert_allclose(read_dataset(tmp_path).samples[0].boxes, boxes)
 
 
 def labelled(names, ids=None, empty=()):
@@ -164,9 +235,34 @@ def test_a_turned_photograph_is_read_as_its_labels_assume(tmp_path):
         read_image(path, size=(80, 40))
 
 
-def test_sixteen_bits_are_scaled(tmp_path):
-    Image.fromarray(np.full((2, 2), 257 * 100, np.uint16)).save(tmp_path / "a.png")
-    assert read_image(tmp_path / "a.png").getpixel((0, 0)) == (100, 100, 100)
+@pytest.mark.parametrize(
+    ("name", "level"), [("a.png", np.uint16(257 * 100)), ("a.tif", np.float32(100 / 255)), ("a.tif", np.float32(100))]
+)
+def test_deep_images_are_scaled(tmp_path, name, level):
+    Image.fromarray(np.full((2, 2), level)).save(tmp_path / name)
+    assert read_image(tmp_path / name).getpixel((0, 0)) == (100, 100, 100)
+
+
+@pytest.mark.parametrize(
+    ("name", "levels", "cause"),
+    [
+        ("a.png", np.full((2, 2), 4095, np.uint16), "only 12 of its 16 bits"),
+        ("a.png", np.full((2, 2, 3), 4095, np.uint16), "only 12 of its 16 bits"),
+        ("a.tif", np.full((2, 2, 3), 4095, np.uint16), "only 12 of its 16 bits"),
+        ("a.tif", np.full((2, 2), 36.6, np.float32), "which is white"),
+        ("a.tif", np.full((2, 2, 3), 0.5, np.float32), "has float"),
+    ],
+)
+def test_an_image_of_unknown_range_is_refused(tmp_path, name, levels, cause):
+    cv2.imwrite(str(tmp_path / name), levels)
+    with pytest.raises(OnnxrepError, match=cause):
+        read_image(tmp_path / name)
+
+
+def test_an_image_that_cannot_be_read_is_not_skipped(tmp_path):
+    write(tmp_path, FLAT | {"a.txt": ROW, "b.HEIC": "?"})
+    with pytest.raises(OnnxrepError, match="convert .HEIC files"):
+        read_image(read_dataset(tmp_path).samples[1].path)
 
 
 @pytest.mark.parametrize("steps", [Preprocessing((51.0,), (102.0,)), Preprocessing((0.2,), (0.4,))])

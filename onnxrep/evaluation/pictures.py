@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxrep.drawings import MARK, is_drawing, save_drawing
 from onnxrep.errors import OnnxrepError
 from onnxrep.evaluation.accuracy import as_names
 from onnxrep.evaluation.boxes import Limits
@@ -24,8 +25,6 @@ from onnxrep.heads.head import class_names
 from onnxrep.image_files import list_images, read_image
 from onnxrep.images import DETECTOR_SIDE
 from onnxrep.options import StrPath
-
-_MARK = ".boxes"  # in a drawing's name, so that it never takes that of a photograph
 
 
 def detect(
@@ -72,14 +71,14 @@ def _files(given: Sequence[StrPath]) -> list[Path]:
     for path in map(Path, given):
         if not path.exists():
             raise OnnxrepError(f"there is no image {path}")
-        paths += [each for each in list_images(path) if not each.stem.endswith(_MARK)] if path.is_dir() else [path]
+        paths += list_images(path) if path.is_dir() else [path]
     if not paths:
         raise OnnxrepError("no image was given")
     return list(dict.fromkeys(paths))
 
 
 def _targets(paths: list[Path], folder: Path) -> dict[Path, Path]:
-    """A file of its own for each image, none of which is an input."""
+    """A file of its own for each image, none of which is an input or a file of the user's."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -89,13 +88,18 @@ def _targets(paths: list[Path], folder: Path) -> dict[Path, Path]:
     targets = {}
     for path in paths:
         suffix = ".jpg" if path.suffix.lower() in (".jpg", ".jpeg") else ".png"
-        target = folder / f"{path.stem}{_MARK}{suffix}"
-        while os.path.realpath(target).lower() in taken:
+        target = folder / f"{path.stem}{MARK}{suffix}"
+        while os.path.realpath(target).lower() in taken or _is_foreign(target):
             copies[path.stem] = copies.get(path.stem, 1) + 1
-            target = folder / f"{path.stem}-{copies[path.stem]}{_MARK}{suffix}"
+            target = folder / f"{path.stem}-{copies[path.stem]}{MARK}{suffix}"
         taken.add(os.path.realpath(target).lower())
         targets[path] = target
     return targets
+
+
+def _is_foreign(path: Path) -> bool:
+    is_empty = path.is_file() and not path.stat().st_size
+    return os.path.lexists(path) and not is_empty and not is_drawing(path)
 
 
 def _draw(path: Path, detections: list[Detection], target: Path) -> None:
@@ -113,4 +117,4 @@ def _draw(path: Path, detections: list[Detection], target: Path) -> None:
         pen.rectangle((left, top, left + width, top + height), colour)
         pen.text((left, top), text, "black", font)
     with atomic_write(target) as stream:
-        image.save(stream, "JPEG" if target.suffix == ".jpg" else "PNG", quality=92, compress_level=1)
+        save_drawing(image, stream, target.suffix)

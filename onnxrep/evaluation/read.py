@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from onnxrep.drawings import is_drawing
 from onnxrep.errors import OnnxrepError
 from onnxrep.evaluation.dataset import HELD_OUT, Dataset, Sample, child, entries
 from onnxrep.evaluation.read_coco import read_coco
-from onnxrep.evaluation.read_yolo import held_out, images_at, read_yolo, read_yolo_settings, settings_in
+from onnxrep.evaluation.read_yolo import held_out, images_at, read_yolo, read_yolo_settings, require_no_training
+from onnxrep.evaluation.yolo_settings import settings_in
 from onnxrep.image_files import find_images
 
 _KINDS = "COCO JSON, YOLO labels or a folder for each class"
@@ -50,6 +52,8 @@ def _in_folder(path: Path, images: Path | None) -> Dataset:
         raise OnnxrepError(f"found no {'labels' if found else 'images'} in {folder}: --data takes {_KINDS}")
     if folder.name.lower() in HELD_OUT or folder.parent.name.lower() in HELD_OUT:
         dataset.notes.insert(0, f"Scored on {folder}.")
+    elif dataset.task == "detection" or len(dataset.names) == 1:  # among other classes, a train is a vehicle
+        require_no_training(folder, found)
     return dataset
 
 
@@ -60,6 +64,8 @@ def _coco_file(root: Path, split: Path) -> Path | None:
         files = [path for path in files if word in str(path.relative_to(root)).lower()] or files
     if len(files) > 1:
         raise OnnxrepError(f"{root} holds {', '.join(path.name for path in files[:6])}; pass one of them to --data")
+    if files and files[0].stem.lower().startswith(("train", "instances_train")):
+        raise OnnxrepError(f"{root} has no val or test split; to score training images, pass {files[0]} to --data")
     return files[0] if files else None
 
 
@@ -70,10 +76,16 @@ def _mentions_annotations(path: Path) -> bool:
 
 def _by_folder(root: Path, images: list[Path]) -> Dataset | None:
     """Classes in the order of their names, as torchvision's ImageFolder numbers them."""
-    names = sorted(path.name for path in entries(root) if path.is_dir())
+    names = sorted(path.name for path in entries(root) if path.is_dir() and not _holds_drawings(path))
     labels = {name: label for label, name in enumerate(names)}
     inside = [(image, labels.get(image.parts[len(root.parts)])) for image in images]
     samples = [Sample(image, np.array([label])) for image, label in inside if label is not None]
     loose = len(images) - len(samples)
     notes = [f"Left out {loose} images that are in no class's folder."] if loose else []
     return Dataset("classification", samples, names, None, notes) if samples else None
+
+
+def _holds_drawings(folder: Path) -> bool:
+    """And nothing else, so that it is `detect`'s and no class."""
+    held = entries(folder)
+    return bool(held) and all(map(is_drawing, held))
