@@ -143,6 +143,11 @@ def test_classes_without_names_are_counted_by_nc(tmp_path):
     assert read_dataset(tmp_path).names == ["0", "1", "2"]
 
 
+def test_a_category_without_a_name_is_called_by_its_id(tmp_path):
+    write(tmp_path, {"a.png": None, "a.json": coco().replace('"no"', "null").replace('"cat"', '""')})
+    assert read_dataset(tmp_path).names == ["2", "7"]
+
+
 def test_training_images_are_scored_when_asked_for_and_a_train_is_a_class(tmp_path):
     write(tmp_path, SPLIT | {"vehicles/car/a.png": None, "vehicles/train/a.png": None})
     assert [sample.path.name for sample in read_dataset(tmp_path / "images/train").samples] == ["b.png"]

@@ -84,3 +84,10 @@ def test_a_graphsurgeon_graph_keeps_the_record(tmp_path):
         again = onnxrep.fuse(each, verify=False).model
         assert again.metadata_props == expected.metadata_props and again.graph.doc_string == "Mine."
     assert '"head"' in expected.metadata_props[0].value
+
+
+def test_the_route_for_a_gpu_build_excludes_every_package_that_has_one():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    required = " ".join(sum(project["optional-dependencies"].values(), project["dependencies"]))
+    excluded = {line for line in (ROOT / "own-runtime.txt").read_text().splitlines() if line[0] != "#"}
+    assert excluded == set(re.findall(r"(?:onnxruntime|opencv)[\w-]*", required))

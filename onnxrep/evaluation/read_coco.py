@@ -37,7 +37,8 @@ def _without_masks(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _dataset(content: dict[str, Any], path: Path, folder: Path | None) -> Dataset:
-    names = dict(sorted((int(each["id"]), str(each["name"])) for each in content["categories"]))
+    named = ((each["id"], each["id"] if each["name"] in (None, "") else each["name"]) for each in content["categories"])
+    names = dict(sorted((int(category), str(name)) for category, name in named))
     labels = {category: label for label, category in enumerate(names)}
     objects: dict[str, list[tuple[float, ...]]] = {str(image["id"]): [] for image in content["images"]}
     if len(objects) < len(content["images"]):
