@@ -91,6 +91,11 @@ def test_every_layout_gives_the_same_box(tmp_path, layout):
     assert (sample.boxes * ([40, 20] * 2 if sample.relative else 1)).tolist() == [[10, 7.5, 30, 12.5]]
 
 
+def test_the_split_that_was_chosen_is_named(tmp_path):
+    write(tmp_path, LAYOUTS["coco 2017"][1])
+    assert read_dataset(tmp_path).notes == [f"Scored on {tmp_path / 'annotations/instances_val2017.json'}."]
+
+
 def test_an_image_without_labels_is_background(tmp_path):
     write(tmp_path, FLAT | {"a.txt": ROW, "b.png": None, "c.png": None, "c.txt": ""})
     dataset = read_dataset(tmp_path)

@@ -46,7 +46,10 @@ def _in_folder(path: Path, images: Path | None) -> Dataset:
     found = find_images(folder)
     dataset = read_yolo(found, path) if found else None
     if dataset is None and (file := _coco_file(path, folder)):
-        return read_coco(file, images)
+        coco = read_coco(file, images)
+        if folder != path or file.parent != path:
+            coco.notes.insert(0, f"Scored on {file}.")
+        return coco
     dataset = dataset or _by_folder(folder, found)
     if dataset is None:
         raise OnnxrepError(f"found no {'labels' if found else 'images'} in {folder}: --data takes {_KINDS}")
