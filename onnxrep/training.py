@@ -10,17 +10,25 @@ from onnxrep.rules import Phase, rule
 
 
 def to_inference(model: Model) -> None:
-    """Make batch norms use their running statistics and Dropout drop nothing, and note it for the report."""
+    """Make batch norms use their running statistics and Dropout drop nothing, and note it for the report.
+
+    Only a norm in training mode shows that the export was. Without one, Dropout that is on may be meant, and stays.
+    """
     nodes = [node for graph in model.graphs() for node in graph.nodes if node.op in ("BatchNormalization", "Dropout")]
     training = [node for node in nodes if _is_training(node)]
-    if training:
+    norms = sum(node.op == "BatchNormalization" for node in training)
+    if norms:
         for graph in (model.graph, *model.functions):
             prune(graph)
         Driver(model).run([inference_mode])
-        norms = sum(node.op == "BatchNormalization" for node in training)
         model.notes.append(
             f"The graph was exported in training mode: {norms} batch norms now use their running statistics, "
             f"and {len(training) - norms} Dropouts are off."
+        )
+    elif training:
+        model.notes.append(
+            f"Kept {len(training)} Dropouts that are switched on, such as {training[0].label!r}, so the outputs are "
+            "random. If that is not meant, export the model in eval mode."
         )
     fresh = [node for node in nodes if node.op == "BatchNormalization" and _was_never_updated(node)]
     if fresh:
@@ -32,7 +40,7 @@ def to_inference(model: Model) -> None:
 
 def _is_training(node: Node) -> bool:
     if node.op == "Dropout":
-        return bool(node.argument(2, "training_mode"))
+        return bool(node.argument(2, "training_mode")) and node.argument(1, "ratio", 0.5) != 0
     return len(node.outputs) > 1 or bool(node.attrs.get("training_mode"))
 
 

@@ -27,7 +27,8 @@ def _permutes_nothing(node: Node) -> bool:
 
 
 def _drops_nothing(node: Node) -> bool:
-    return node.argument(2, "training_mode", False) is False and not any(t.users or t.pins for t in node.outputs[1:])
+    is_off = node.argument(2, "training_mode", False) is False or node.argument(1, "ratio") == 0
+    return is_off and not any(t.users or t.pins for t in node.outputs[1:])
 
 
 _DOES_NOTHING: dict[str, Callable[[Node], bool]] = {

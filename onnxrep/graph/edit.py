@@ -44,8 +44,8 @@ class Draft:
         if not np.isfinite(largest):
             finite = np.isfinite(values).all()
             raise Refusal(f"the result does not fit {kind.name}" if finite else "its weights are not all finite")
-        is_kernel = sum(n > 1 for n in rounded.shape) > 1
-        if is_kernel and largest < np.finfo(kind).tiny and np.any(values):
+        is_bias = rounded.ndim == 1  # whose error no input magnifies
+        if not is_bias and largest < np.finfo(kind).tiny and np.any(rounded != values):
             raise Refusal(f"the result is too small for {kind.name}")
         tensor = self.constant(rounded)
         if kind.itemsize < 4:
@@ -129,9 +129,18 @@ def commit(draft: Draft, anchor: Node, results: Sequence[Tensor]) -> tuple[list[
         _take_over(old, new)
     removed = remove_unused([anchor, *draft.also, *draft.nodes], force={anchor, *draft.also})
     added = [node for node in draft.nodes if not node.dead]
-    _name(added, anchor)
     drafted = set(draft.nodes)
-    return added, [node for node in removed if node not in drafted]
+    removed = [node for node in removed if node not in drafted]
+    _inherit(added, removed, anchor)
+    _name(added, anchor)
+    return added, removed
+
+
+def _inherit(added: Sequence[Node], removed: Sequence[Node], anchor: Node) -> None:
+    """A new node keeps the annotations of its namesake, or else of a removed node of its kind, or the anchor's."""
+    by_name, by_op = {node.name: node for node in removed if node.name}, {node.op: node for node in removed}
+    for node in added:
+        node.origin = (by_name.get(node.name) or by_op.get(node.op) or anchor).origin
 
 
 def _can_rename(tensor: Tensor, anchor: Node) -> bool:

@@ -30,7 +30,44 @@ def inline_all(proto: onnx.ModelProto) -> onnx.ModelProto:
     from onnx import inliner
 
     with suppress(RuntimeError, ValueError, onnx.checker.ValidationError):  # such as a function of another opset
-        return inliner.inline_local_functions(proto)
+        return inliner.inline_local_functions(_with_defaults_stated(proto))
+    return proto
+
+
+def _with_defaults_stated(source: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy whose calls state every default attribute, since the inliner drops those that they leave out.
+
+    A call may pass on an attribute that its own caller left out, so a function is copied for each set that it is given.
+    """
+    if not any(function.attribute_proto for function in source.functions):
+        return source
+    proto = onnx.ModelProto()
+    proto.CopyFrom(source)
+    functions = {(each.domain, each.name, each.overload): each for each in source.functions}
+    names: dict[tuple[Key, frozenset[str]], str] = {}
+    taken = {each.name for each in source.functions}
+    del proto.functions[:]
+    pending: list[tuple[Iterable[onnx.NodeProto], frozenset[str]]] = [(proto.graph.node, frozenset())]
+    while pending:
+        nodes, given = pending.pop()
+        for call in _nodes(nodes):
+            if (function := functions.get(key := (call.domain, call.op_type, call.overload))) is None:
+                continue
+            for index, attribute in reversed(list(enumerate(call.attribute))):
+                if attribute.ref_attr_name and attribute.ref_attr_name not in given:
+                    del call.attribute[index]
+            stated = {attribute.name for attribute in call.attribute}
+            call.attribute.extend(default for default in function.attribute_proto if default.name not in stated)
+            variant = key, frozenset(attribute.name for attribute in call.attribute)
+            if variant not in names:
+                copy = proto.functions.add()
+                copy.CopyFrom(function)
+                while copy.name in taken:
+                    copy.name += f"_{len(names)}"
+                names[variant] = copy.name
+                taken.add(copy.name)
+                pending.append((copy.node, variant[1]))
+            call.op_type = names[variant]
     return proto
 
 

@@ -76,12 +76,14 @@ class Tensor:
 class Node:
     """An operator. `op` is `domain::type` for one that is foreign or malformed, so that no rule matches it."""
 
-    __slots__ = ("attrs", "bodies", "dead", "graph", "inputs", "made_by", "name", "op", "outputs", "proto", "rank")
+    __slots__ = ("attrs", "bodies", "dead", "graph", "inputs", "made_by", "name", "op", "origin", "outputs", "proto",
+                 "rank")  # fmt: skip
 
     def __init__(
         self, graph: Graph, op: str, attrs: Mapping[str, Any], name: str = "", proto: onnx.NodeProto | None = None
     ) -> None:
         self.graph, self.op, self.attrs, self.name, self.proto = graph, op, attrs, name, proto
+        self.origin = proto  # the message whose doc_string and metadata_props it carries
         self.inputs: list[Tensor] = []  # an omitted one is a tensor without a name
         self.outputs: list[Tensor] = []
         self.bodies: Sequence[Graph] = ()

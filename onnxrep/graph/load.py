@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -152,6 +152,10 @@ class _Loader:
     ) -> None:
         for index, initializer in enumerate(proto.initializer):
             self._store(define(initializer.name), extents.get(index, initializer))
+        if any(t.data_location for sparse in proto.sparse_initializer for t in (sparse.values, sparse.indices)):
+            graph.proto = onnx.GraphProto()
+            graph.proto.CopyFrom(proto)
+            self._read_in(t for sparse in graph.proto.sparse_initializer for t in (sparse.values, sparse.indices))
         for sparse in proto.sparse_initializer:
             tensor = define(sparse.values.name)
             tensor.dtype, tensor.shape, tensor.pins = sparse.values.data_type, tuple(sparse.dims), 1
@@ -159,9 +163,9 @@ class _Loader:
             for entry in annotation.quant_parameter_tensor_names:
                 if entry.value in own:
                     own[entry.value].pins += 1
-        frozen = 0
+        frozen, weights = 0, set(own)
         for info in proto.input:
-            if info.name in own and own[info.name].data is not None:
+            if info.name in weights:
                 frozen += 1
                 continue
             tensor = define(info.name)
@@ -225,15 +229,25 @@ class _Loader:
         return node
 
     def _with_tensors_inline(self, proto: onnx.NodeProto) -> onnx.NodeProto:
-        if not any(t.data_location for a in proto.attribute for t in (a.t, *a.tensors)):
+        if not any(t.data_location for t in _tensors(proto)):
             return proto
         copy = onnx.NodeProto()
         copy.CopyFrom(proto)
-        for tensor in (t for a in copy.attribute for t in (a.t, *a.tensors)):
+        self._read_in(_tensors(copy))
+        return copy
+
+    def _read_in(self, tensors: Iterable[TensorProto]) -> None:
+        for tensor in tensors:
             if isinstance(data := self._located(tensor), Extent):
                 tensor.CopyFrom(data.header)
                 tensor.raw_data = data.read().tobytes()
-        return copy
+
+
+def _tensors(proto: onnx.NodeProto) -> Iterator[TensorProto]:
+    for attribute in proto.attribute:
+        if attribute.type == AttributeProto.SPARSE_TENSOR:
+            yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+        yield from (attribute.t, *attribute.tensors)
 
 
 def _look_up(scope: Scope, name: str, use: str) -> Tensor:
@@ -245,7 +259,7 @@ def _look_up(scope: Scope, name: str, use: str) -> Tensor:
 
 def _understand(proto: onnx.NodeProto, graph: Graph) -> tuple[str, Mapping[str, Any], bool]:
     """A node's `op` and attributes, and whether it holds graphs or external tensors."""
-    external = any(t.data_location for a in proto.attribute for t in (a.t, *a.tensors))
+    external = any(t.data_location for t in _tensors(proto))
     has_bodies = any(True for _ in bodies_of(proto))
     opaque: tuple[str, Mapping[str, Any], bool] = f"{proto.domain}::{proto.op_type}", {}, external or has_bodies
     if proto.domain not in ("", "ai.onnx") or external or any(a.ref_attr_name for a in proto.attribute):

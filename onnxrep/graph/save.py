@@ -171,6 +171,8 @@ def _fill_nodes(proto: GraphProto | onnx.FunctionProto, graph: Graph, constants:
 
 def _fill_node(proto: onnx.NodeProto, node: Node) -> None:
     if node.proto is None:
+        if node.origin is not None:
+            proto.CopyFrom(_part(node.origin, lambda field: field.name in ("doc_string", "metadata_props")))
         proto.op_type = node.op
         proto.attribute.extend(helper.make_attribute(key, value) for key, value in sorted(node.attrs.items()))
     else:
