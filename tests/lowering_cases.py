@@ -157,6 +157,7 @@ refuses(
     lambda n: resize(n, mode="linear", coordinate_transformation_mode="align_corners"),
     "not one filter",
 )
+refuses("squeeze without axes", lambda n: n.Relu(n.Squeeze(n.GlobalAveragePool(n.x))), "without axes", shape=BATCH)
 refuses("linear at dynamic sizes", lambda n: resize(n, mode="linear"), "--input-shape", shape=SIDES)
 refuses("fixed sizes of dynamic", lambda n: n.Resize(n.x, "", "", ints(1, 4, 14, 14)), "--input-shape", shape=SIDES)
 

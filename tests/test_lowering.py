@@ -141,3 +141,21 @@ def test_a_lowering_runs_alone_on_a_graph():
     graph = gs.import_onnx(n.model(resize(n)))
     lower_resize(graph)
     assert [node.op for node in graph.nodes] == ["ConvTranspose"]
+
+
+def hints(source):
+    report = onnxrep.fuse(source, target="nnie", allow_illegal=True, verify=False).report
+    return {entry.op: entry.hint for entry in report.illegal}
+
+
+def test_input_shape_is_named_where_it_is_the_cure():
+    n = Net(SIDES)
+    source = n.model(n.Resize(n.conv(n.x), "", np.float32([1, 1, 2, 2]), mode="linear"))
+    assert hints(source)["Resize"].startswith("--input-shape")
+    assert not onnxrep.fuse(source, target="nnie", input_shapes={"x": (1, 4, 6, 8)}).report.illegal
+
+
+def test_input_shape_is_not_named_where_it_changes_nothing():
+    n = Net(("n", 4, 6, 8))
+    found = hints(n.model(n.conv(n.Relu(n.Magic(n.conv(n.x), domain="vendor")))))
+    assert "Relu" in found and not any("--input-shape" in hint for hint in found.values())

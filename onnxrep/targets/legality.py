@@ -3,35 +3,59 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 
-from onnxrep.graph import Model, Node, Tensor
+from onnxrep.errors import OnnxrepError
+from onnxrep.graph import Model, Node, Tensor, load, snapshot
 from onnxrep.report import Illegal
 from onnxrep.targets.target import Target
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm")
-_ABOUT_SIZES = ("dynamic", "run time", "unknown", "input sizes", "int64")
+_TRIAL_SIDES = (224, 32)
 _MOST_NAMED = 16
 
 
-def illegal_nodes(model: Model, target: Target, refusals: Mapping[Node, str] | None = None) -> list[Illegal]:
-    """In the graph's order. `refusals` says why a node could not be lowered."""
+def illegal_nodes(
+    model: Model,
+    target: Target,
+    refusals: Mapping[Node, str] | None = None,
+    rewrite: Callable[[Model], object] | None = None,
+) -> list[Illegal]:
+    """In the graph's order. `refusals` says why a node could not be lowered, and `rewrite` is what was tried."""
     graph = model.graph
     reasons = {node: next(iter(found.values())) for node in graph.nodes if (found := target.objections(node))}
     for node, refusal in (refusals or {}).items():
         if node in reasons and reasons[node] not in refusal:
             reasons[node] += f", and {refusal}"
-    cuts = _cuts(model, reasons) if reasons else {}
-    is_dynamic = any(tensor.size is None for tensor in graph.inputs)
-    illegal = []
-    for node, reason in reasons.items():
-        needs_sizes = is_dynamic and any(word in reason for word in _ABOUT_SIZES)
-        hint = cuts.get(node) or ("--input-shape fixes the dynamic sizes" if needs_sizes else "")
-        illegal.append(Illegal(node.label, node.op.removeprefix("::"), reason, hint))
+    cured = _legal_at_fixed_sizes(model, target, reasons, rewrite)
+    hints = _cuts(model, reasons.keys() - cured) if len(cured) < len(reasons) else {}
+    hints |= dict.fromkeys(cured, "--input-shape fixes the dynamic sizes")
+    illegal = [Illegal(n.label, n.op.removeprefix("::"), reason, hints.get(n, "")) for n, reason in reasons.items()]
     for what, tensors, hint in (("inputs", graph.inputs, ""), ("outputs", graph.outputs, "--outputs keeps fewer")):
         if len(tensors) > (most := target.limits.get(f"max_{what}", len(tensors))):
             illegal.append(Illegal("the model", what, f"it has {len(tensors)}, and the target's limit is {most}", hint))
     return illegal
+
+
+def _legal_at_fixed_sizes(
+    model: Model, target: Target, illegal: Collection[Node], rewrite: Callable[[Model], object] | None
+) -> set[Node]:
+    """Those of the nodes that a copy of the model is rid of, once its inputs have sizes."""
+    shapes = {x.name: x.shape for x in model.graph.inputs if x.dtype and x.shape and None in x.shape}
+    suspects = {n for n in illegal if any(x.name and not x.is_constant for x in n.outputs)} if shapes else set()
+    left = set(suspects)
+    for side in _TRIAL_SIDES[: 1 + any(None in shape[1:] for shape in shapes.values())]:
+        if not left:
+            break
+        sizes = {name: [shape[0] or 1, *(size or side for size in shape[1:])] for name, shape in shapes.items()}
+        with suppress(OnnxrepError):  # the model may not take this size
+            trial = load(snapshot(model), sizes)
+            if rewrite:
+                rewrite(trial)
+            still = {x.name for node in trial.graph.nodes if target.objections(node) for x in node.outputs}
+            left = {node for node in left if any(x.name in still for x in node.outputs)}
+    return suspects - left
 
 
 def _cuts(model: Model, illegal: Collection[Node]) -> dict[Node, str]:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
+from onnxrep.driver import Driver
 from onnxrep.errors import Refusal
-from onnxrep.graph import Draft, Node
+from onnxrep.graph import Draft, Model, Node
 from onnxrep.graph.infer import infer_graph
-from onnxrep.passes import fold_constants, fold_norms
+from onnxrep.passes import DEFAULT, fold_constants, fold_norms
 from onnxrep.regions import LIFTED_OPS, SUM_OPS
-from onnxrep.rules import Pass
+from onnxrep.rules import Pass, Phase
 from onnxrep.run import Run
 from onnxrep.targets.legality import illegal_nodes
 from onnxrep.targets.rule import Lowering, Result
@@ -33,29 +35,44 @@ def lower(run: Run, target: Target) -> None:
     """Lower the run's model, and put what stays illegal into its report."""
     model, graph = run.model, run.model.graph
     original = set(graph.nodes)
-    refusals: dict[Node, str] = {}
     selected = run.select(LOWERINGS)
-    passes = [replace(each, rewrite=partial(_attempt, each, target, refusals)) for each in selected]
-    while any(map(target.objections, graph.nodes)):
-        rewrites = run.driver.rewrites.total()
-        run.apply(passes)
-        if run.driver.rewrites.total() == rewrites:
-            break
-        infer_graph(graph)  # sizes that were computed at run time may be known now
-        run.apply([fold_constants, fold_norms])
+    refusals = _lower(run.driver, run.apply, selected, target)
     for node in graph.nodes:
         if node not in original and node.op in _MERGEABLE:
             node.output.kept = True
     for each in (each for each in LOWERINGS if each not in selected):
         stranded = (n for n in graph.nodes if any(_mends(each, n, key) for key in target.objections(n)))
         refusals |= dict.fromkeys(stranded, f"--only or --skip leaves out {each.name}")
-    run.report.illegal = illegal_nodes(model, target, refusals)
+    run.report.illegal = illegal_nodes(model, target, refusals, partial(_lower_a_copy, run, target))
     if not run.report.illegal:
         model.notes.append(f"Lowered for {target.name}: every node is legal.")
     if count := sum(map(_is_silu, graph.nodes)):
         model.notes.append(
             f"Kept {count} SiLU exact, as Sigmoid and Mul. --relu makes each one layer, but is not exact."
         )
+
+
+def _lower(
+    driver: Driver, apply: Callable[[Sequence[Pass]], None], selected: Sequence[Pass], target: Target
+) -> dict[Node, str]:
+    """Returns why nodes could not be lowered."""
+    graph = driver.model.graph
+    refusals: dict[Node, str] = {}
+    passes = [replace(each, rewrite=partial(_attempt, each, target, refusals)) for each in selected]
+    while any(map(target.objections, graph.nodes)):
+        rewrites = driver.rewrites.total()
+        apply(passes)
+        if driver.rewrites.total() == rewrites:
+            break
+        infer_graph(graph)  # sizes that were computed at run time may be known now
+        apply([fold_constants, fold_norms])
+    return refusals
+
+
+def _lower_a_copy(run: Run, target: Target, copy: Model) -> None:
+    driver = Driver(copy)
+    driver.run(run.select([each for each in DEFAULT if each.phase == Phase.CLEAN]))
+    _lower(driver, lambda passes: driver.run(run.select(passes)), run.select(LOWERINGS), target)
 
 
 def _attempt(each: Pass, target: Target, refusals: dict[Node, str], node: Node, new: Draft) -> Result:

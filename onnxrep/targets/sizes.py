@@ -59,6 +59,8 @@ def replay(nodes: Sequence[Node], values: np.ndarray) -> np.ndarray:
     shapes = {}
     for node in nodes:
         shapes[node.inputs[0]] = values.shape
+        if node.op == "Squeeze" and not node.argument(1, "axes") and node.inputs[0].size is None:
+            raise Refusal("a Squeeze without axes also drops a dynamic size whenever that is 1")
         if node.op == "Flatten":
             values = values.reshape(int(np.prod(values.shape[: node.attrs.get("axis", 1)])), -1)
         else:
