@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from onnxrep.algebra import ReadsPastEdge
+from onnxrep.algebra.rounding import LosesTerm
 from onnxrep.errors import Refusal
 from onnxrep.graph import Draft, Node, Tensor
 from onnxrep.regions import LIFTED_OPS, WEIGHTED_OPS, Path, Plan, channel_axes, cheaper_plan, in_series, steps_into
@@ -28,11 +29,14 @@ def compose_chains(node: Node, new: Draft) -> Tensor | None:
         return None
     reasons: list[str] = []
     found = [candidate for axis in channel_axes(node.output) for candidate in _candidates(node.output, axis, reasons)]
-    if found:
-        _, best = max(found, key=lambda pair: (pair[0].cost.work - pair[1].cost.work) / pair[0].affine.shrink)
-        return best.build(new)
-    if reasons and (node.op in WEIGHTED_OPS or node.op == "Concat"):
-        raise Refusal(reasons[0])
+    unbuilt: list[str] = []
+    for _, emission in sorted(found, key=lambda pair: (pair[1].cost.work - pair[0].cost.work) / pair[0].affine.shrink):
+        try:
+            return emission.build(new)
+        except Refusal as refusal:
+            unbuilt.append(str(refusal))
+    if unbuilt or (reasons and (node.op in WEIGHTED_OPS or node.op == "Concat")) or str(LosesTerm()) in reasons:
+        raise Refusal([*unbuilt, *reasons][0])
     return None
 
 

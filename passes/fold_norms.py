@@ -1,15 +1,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from math import prod
 
 import numpy as np
 from onnx import TensorProto
 
+from onnxrep.algebra.rounding import LosesTerm, is_guard, require_shift_survives
 from onnxrep.errors import Refusal
 from onnxrep.graph import Draft, Node, Tensor
 from onnxrep.graph.ir import RESHAPE_OPS
 from onnxrep.regions import POINTWISE_OPS, foldable, per_channel, weights_of
+from onnxrep.regions.path import epsilon
 from onnxrep.regions.resize import RESIZE_OPS, repetition
 from onnxrep.rules import rule
 
@@ -72,8 +75,31 @@ def _convolution(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, d
     else:  # [inputs, outputs / groups, *kernel]
         groups = node.attrs.get("group", 1)
         scaled = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1) * scale.reshape(groups, 1, -1, 1)
-    shift = shift + (weights_of(bias) * scale if bias else 0)
+    if bias:
+        require_shift_survives(partial(_rows, node, weight), weights_of(bias), scale, shift, epsilon(node.output))
+        shift = shift + weights_of(bias) * scale
     return new.like(node, node.inputs[0], scaled.reshape(weight.shape), shift if bias or shift.any() else None)
+
+
+def _rows(node: Node, weight: np.ndarray) -> np.ndarray:
+    """A layer's weight with the output channels first."""
+    if node.op == "ConvTranspose":
+        groups = node.attrs.get("group", 1)
+        return weight.reshape(groups, len(weight) // groups, weight.shape[1], -1).swapaxes(1, 2)
+    rows = weight if node.op == "Conv" or node.attrs.get("transB") else weight.T
+    return rows * np.float64(node.attrs["alpha"]) if node.attrs.get("alpha", 1) != 1 else rows
+
+
+def _require_constant_survives(term: Tensor, bias: np.ndarray, scale: np.ndarray, shift: np.ndarray) -> None:
+    """For a constant of any shape that is added to `term`, or to the product that makes it."""
+    layer, shape = term.producer, np.broadcast_shapes(bias.shape, scale.shape, shift.shape)
+    rows = np.ones((prod(shape), 1))
+    if layer and layer.op in ("MatMul", "Gemm") and layer.inputs[1].is_constant and layer.inputs[1].rank == 2:
+        own = _rows(layer, weights_of(layer.inputs[1]))
+        if prod(shape[:-1]) == 1:
+            rows, shape = own, (*shape[:-1], len(own))
+    bias, scale, shift = (np.broadcast_to(values, shape).ravel() for values in (bias, scale, shift))
+    require_shift_survives(lambda: rows, bias, scale, shift, epsilon(term))
 
 
 def _gemm(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
@@ -82,7 +108,9 @@ def _gemm(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: i
     if not all(tensor.is_constant for tensor in filter(None, (node.inputs[1], bias))):
         raise NothingAbsorbs
     weight = weights_of(node.inputs[1]) * (scale[:, None] if attrs.get("transB") else scale)
-    shift = shift + attrs.pop("beta", 1.0) * (weights_of(bias) * scale if bias else 0)
+    own = attrs.pop("beta", 1.0) * (weights_of(bias).astype(np.float64) if bias else np.zeros(1))
+    _require_constant_survives(node.output, own, scale, shift)
+    shift = shift + own * scale
     return new.op("Gemm", node.inputs[0], weight, shift, name=node.name, **attrs)
 
 
@@ -101,6 +129,9 @@ def _sum(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: in
         raise NothingAbsorbs
     weighted = (i for i, term in enumerate(terms) if term.sole_user and term.producer and term.producer.op in _THROUGH)
     taker = next(weighted, 0) if constant is None else constant
+    varying = [term for term in terms if not term.is_constant]
+    if is_guard(shift) and (len(terms) > 2 or len(varying) > 1):  # the terms may cancel, and only the guard be left
+        raise LosesTerm
     results: list[Tensor] = []
     for i, term in enumerate(terms):
         share = (-shift if node.op == "Sub" and i else shift) if i == taker else np.zeros((1,) * shift.ndim)
@@ -108,6 +139,8 @@ def _sum(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: in
             values = weights_of(term) * scale + share
             if values.size > max(term.size or 0, scale.size, shift.size):
                 raise NothingAbsorbs
+            for other in varying[:1]:
+                _require_constant_survives(other, weights_of(term), scale, share)
             own_rank = values.shape[values.ndim - (term.rank or 0) :]
             results.append(
                 new.weight(values.reshape(own_rank) if prod(own_rank) == values.size else values, term.dtype)

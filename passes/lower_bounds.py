@@ -6,6 +6,7 @@ from onnxrep.errors import Refusal
 from onnxrep.graph import Draft, Node, Tensor
 from onnxrep.graph.storage import NUMPY_TYPES
 from onnxrep.regions import weights_of
+from onnxrep.regions.infinite import may_be_infinite
 from onnxrep.targets import Target
 from onnxrep.targets.build import scaled, sealed
 from onnxrep.targets.rule import lowering
@@ -49,12 +50,15 @@ def _bounded(new: Draft, x: Tensor, bound: np.ndarray, sign: int, target: Target
     """At least the bound for a sign of 1, and at most the bound for -1."""
     if bound.size == 1 and sign * bound <= -min(np.finfo(NUMPY_TYPES[x.dtype]).max, np.finfo(np.float32).max):
         return x
-    floor = sign * bound
+    floor, is_infinite = sign * bound, may_be_infinite(x)
     if floor.any() and (constraints := target.constraints("Max")) is not None:
         x = scaled(new, x, sign)
-        return scaled(new, new.op("Max", x, scaled(new, x, 0.0, floor) if "operands" in constraints else floor), sign)
+        if "operands" not in constraints:
+            return scaled(new, new.op("Max", x, floor), sign)
+        finite = new.op("Sigmoid", x) if is_infinite else x
+        return scaled(new, new.op("Max", x, scaled(new, finite, 0.0, floor)), sign)
     if (floor >= 0).all():  # no term is larger than the result
         return scaled(new, new.op("Relu", scaled(new, x, sign, -floor)), sign, bound)
-    if (floor > 0).any() or (floor % 1).any():  # a whole number is subtracted without rounding
+    if is_infinite or (floor > 0).any() or (floor % 1).any():  # a whole number is subtracted without rounding
         raise Refusal(_CANCELS)
     return sealed(new.op("Add", x, scaled(new, new.op("Relu", scaled(new, x, -sign, floor)), sign)))

@@ -3,7 +3,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 from onnxrep.errors import Refusal
@@ -11,18 +10,16 @@ from onnxrep.graph import Draft, Node, Tensor
 from onnxrep.regions import (
     LIFTED_OPS,
     SUM_OPS,
-    WEIGHTED_OPS,
     Branch,
     Path,
     channel_axes,
     cheaper_plan,
     in_parallel,
-    per_channel,
     plan,
     terms_of,
     trace_branch,
 )
-from onnxrep.regions.pointwise import operand
+from onnxrep.regions.sums import joins_terms, summed_as_before
 from onnxrep.regions.twins import fingerprint
 from onnxrep.rules import rule
 
@@ -50,7 +47,7 @@ def merge_branches(node: Node, new: Draft) -> Tensor | None:
     input size. If merging them all would cost more, those that fit inside another's kernel still merge.
     """
     user, axes = node.output.sole_user, channel_axes(node.output)
-    if not axes or node.output.kept or (user and user.op in SUM_OPS and not user.output.kept):
+    if not axes or node.output.kept or not joins_terms(node) or (user and joins_terms(user) and not user.output.kept):
         return None
     terms, nest = terms_of(node)
     if sum(not tensor.is_constant for tensor, _ in terms) < 2:
@@ -58,21 +55,21 @@ def merge_branches(node: Node, new: Draft) -> Tensor | None:
     reasons: list[str] = []
     for axis in axes:
         rest = dict(enumerate(terms))
-        merged: list[Tensor] = []
+        merged: dict[int, Tensor] = {}
         for group in _groups(terms, axis, reasons):
             for subset in _paying_subsets(group, reasons):
-                path, constants = _with_constants(_total(subset), rest, node.output if not merged else None)
-                emission = plan(path)
+                places = [term.place for term in subset]
+                emission = plan(_total(subset))
                 assert emission is not None
                 try:
-                    merged.append(emission.build(new))
+                    merged[max(places)] = emission.build(new)
                 except Refusal as refusal:
                     reasons.append(str(refusal))
                     continue
-                for place in (*(term.place for term in subset), *constants):
+                for place in places:
                     del rest[place]
         if merged:
-            return _sum(new, [*((tensor, 1) for tensor in merged), *rest.values()], any(n.op == "Sum" for n in nest))
+            return summed_as_before(new, nest, rest | {place: (tensor, 1) for place, tensor in merged.items()})
     if reasons:
         raise Refusal(reasons[0])
     return None
@@ -152,25 +149,3 @@ def _fits_inside(small: Term, large: Term) -> bool:
         return _total([large, small]).affine.cost.macs <= large.path.affine.cost.macs
     except Refusal:
         return False
-
-
-def _with_constants(path: Path, terms: dict[int, tuple[Tensor, int]], total: Tensor | None) -> tuple[Path, list[int]]:
-    """The path with the sum's per-channel constants added to its bias, and which terms those are."""
-    affine, shifts = path.affine, {}
-    for place, (tensor, sign) in terms.items() if total and any(n.op in WEIGHTED_OPS for n in path.nodes) else ():
-        values = operand(tensor, total) if total and total.rank == path.source.rank else None
-        if values is not None and (shift := per_channel(values, path.axis_out, affine.channels_out)) is not None:
-            shifts[place] = sign * shift
-    if shifts:
-        path = path._replace(affine=replace(affine, make_bias=lambda: affine.bias + sum(shifts.values())))
-    return path, list(shifts)
-
-
-def _sum(new: Draft, terms: Sequence[tuple[Tensor, int]], had_sum: bool) -> Tensor:
-    total, *added = [tensor for tensor, sign in terms if sign > 0]
-    if had_sum and len(added) > 1:
-        total, added = new.op("Sum", total, *added), []
-    for op, tensors in (("Add", added), ("Sub", [tensor for tensor, sign in terms if sign < 0])):
-        for tensor in tensors:
-            total = new.op(op, total, tensor)
-    return total

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from onnxrep.graph import Draft, Node, Tensor
-from onnxrep.regions import per_channel, scale_and_shift
+from onnxrep.regions import foldable, per_channel
 from onnxrep.rules import Phase, rule
 
 
@@ -17,7 +17,7 @@ def unwrap_norms(node: Node, new: Draft) -> Tensor | None:
     norm, measure = (tensor.producer for tensor in node.inputs)
     if not norm or not measure or measure.op != "Shape" or measure.attrs or not norm.output.sole_user:
         return None
-    x, form = measure.inputs[0], scale_and_shift(norm) if norm.op == "BatchNormalization" else None
+    x, form = measure.inputs[0], foldable(norm) if norm.op == "BatchNormalization" else None
     flatten = form and form.source.producer
     if not form or not flatten or flatten.op not in ("Flatten", "Reshape") or flatten.inputs[0] is not x:
         return None

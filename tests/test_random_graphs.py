@@ -122,8 +122,9 @@ seeds, lengths = st.integers(0, 2**32), st.integers(1, 12)
 @settings(max_examples=150)
 def test_fuse_is_exact_and_final(seed, steps):
     source = Grower(seed).model(steps)
-    result, _ = fused(source, feed(source))
+    result, _ = fused(source, feed(source), verify=False)
     assert_same(source, result, feed(source, 4))
+    assert_same(source, result, {"x": np.float32(feed(source)["x"] > 0)})
     assert onnxrep.fuse(result, verify=False).model == result
 
 

@@ -1,4 +1,7 @@
-"""Sum, composition and concatenation of affine maps. Each gives an equal map or raises NotExact."""
+"""Sum, composition and concatenation of affine maps. Each gives an equal map or raises NotExact.
+
+What only rounding forbids is raised once the bias is asked for, so that a merge that does not pay reads no weights.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +13,13 @@ import numpy as np
 
 from onnxrep.algebra.affine import Affine
 from onnxrep.algebra.axis import Axis, NotExact, chained, covering, where_extents_agree
+from onnxrep.algebra.rounding import require_others_survive, require_series_survives
 
 BORDER_ROUNDINGS = 3  # a border value is at most a norm applied to zero: five operations, half an ulp each
 
 
-def add(maps: Sequence[Affine], signs: Sequence[int]) -> Affine:
-    """The signed sum of maps of one source."""
+def add(maps: Sequence[Affine], signs: Sequence[int], epsilon: float) -> Affine:
+    """The signed sum of maps of one source. `epsilon` is the precision of the graph's type."""
     first = maps[0]
     if any(m.channels_out != first.channels_out for m in maps):
         raise NotExact("one branch is broadcast over the other's channels")
@@ -29,13 +33,19 @@ def add(maps: Sequence[Affine], signs: Sequence[int]) -> Affine:
             _accumulate(total[_taps(term.axes, axes)], groups, term.weight(), term.groups, sign)
         return total
 
+    def bias() -> np.ndarray:
+        for place, branch in enumerate(maps):
+            if branch.bias.any() and len(maps) > 1:
+                require_others_survive(branch, [*maps[:place], *maps[place + 1 :]], epsilon)
+        return sum((sign * m.bias for m, sign in zip(maps, signs)), np.zeros(first.channels_out))
+
     return Affine(
         first.channels_in,
         first.channels_out,
         groups,
         axes,
         weight,
-        lambda: sum((sign * m.bias for m, sign in zip(maps, signs)), np.zeros(first.channels_out)),
+        bias,
         lambda: sum((m.bias_terms() for m in maps), np.zeros(first.channels_out)),
     )
 
@@ -66,18 +76,23 @@ def stack(maps: Sequence[Affine]) -> Affine:
 
 
 def compose(first: Affine, second: Affine, epsilon: float) -> Affine:
-    """`second(first(x))`. `epsilon` is the precision of the type in which the graph holds a border value."""
+    """`second(first(x))`. `epsilon` is the precision of the graph's type."""
     axes = tuple(chained(a, b) for a, b in zip(first.axes, second.axes))
     if second.reads_outside():
         _require_border_continues(first, second, epsilon)
     groups = gcd(first.groups, second.groups)
+
+    def bias() -> np.ndarray:
+        require_series_survives(first, second, epsilon)
+        return second.bias + second.of_uniform(first.bias)
+
     return Affine(
         first.channels_in,
         second.channels_out,
         groups,
         axes,
         lambda: _composed_weight(first, second, groups, axes),
-        lambda: second.bias + second.of_uniform(first.bias),
+        bias,
         lambda: second.bias_terms() + second.of_uniform(first.bias_terms(), magnitudes=True),
         first.fill,
     )
@@ -105,8 +120,15 @@ def _require_zero_fill(maps: Sequence[Affine]) -> None:
 def _require_border_continues(first: Affine, second: Affine, epsilon: float) -> None:
     """What `second` reads beyond the edge must be what `first` would compute there."""
     computed = first.bias if first.fill is None else first.bias + first.of_uniform(first.fill)
-    gap = np.abs(computed if second.fill is None else computed - second.fill).max()
-    if gap and not gap <= BORDER_ROUNDINGS * epsilon * max(first.bias_terms().max(), np.abs(computed).max()):
+    gap = np.abs(computed if second.fill is None else computed - second.fill)
+    if not gap.any():
+        return
+    sizes = np.maximum(first.bias_terms(), np.abs(computed))
+    if second.fill is None:  # zero is no rounded copy of anything
+        epsilon = min(epsilon, float(np.finfo(np.float32).eps))
+    else:  # an exporter that folded the norm left no trace of the bias's terms but the channel's own gain
+        sizes = np.maximum(sizes, np.linalg.norm(first.weight().reshape(len(sizes), -1).astype(np.float64), axis=1))
+    if not (gap <= BORDER_ROUNDINGS * epsilon * sizes).all():
         raise NotExact("the padding differs from the shift that comes before it, so the border would change")
 
 

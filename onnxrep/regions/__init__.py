@@ -4,7 +4,8 @@ from onnxrep.regions.emit import Plan, cheaper_plan, plan
 from onnxrep.regions.lift import LIFTED_OPS, WEIGHTED_OPS, channel_axes
 from onnxrep.regions.path import Path, in_series
 from onnxrep.regions.pointwise import POINTWISE_OPS, foldable, per_channel, scale_and_shift, weights_of
-from onnxrep.regions.trace import SUM_OPS, Branch, in_parallel, steps_into, terms_of, trace_branch
+from onnxrep.regions.sums import SUM_OPS, terms_of
+from onnxrep.regions.trace import Branch, in_parallel, steps_into, trace_branch
 
 __all__ = [
     "LIFTED_OPS",

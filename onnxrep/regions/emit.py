@@ -12,6 +12,8 @@ import numpy as np
 from onnxrep.algebra import Affine, Cost, NotExact, with_most_groups
 from onnxrep.errors import Refusal
 from onnxrep.graph import Draft, Tensor
+from onnxrep.graph.storage import NUMPY_TYPES
+from onnxrep.regions.infinite import may_be_infinite
 from onnxrep.regions.lift import WEIGHTED_OPS, moving_channels
 from onnxrep.regions.path import Path
 from onnxrep.regions.pointwise import DEFAULT_EPSILON
@@ -79,11 +81,13 @@ def _moved(new: Draft, x: Tensor, source: int, target: int) -> Tensor:
 
 
 def _conv(affine: Affine, name: str, new: Draft, x: Tensor) -> Tensor:
-    axes = affine.axes
+    axes, weight = affine.axes, affine.weight()
+    if may_be_infinite(x) and not weight.all():
+        raise NotExact("its input may be infinite, which a tap of zero would turn into NaN")
     return new.op(
         "Conv",
         x,
-        new.weight(affine.weight(), x.dtype),
+        new.weight(weight, x.dtype),
         affine.bias if affine.bias.any() else None,
         name=name,
         kernel_shape=list(affine.kernel),
@@ -115,6 +119,9 @@ def _elementwise(affine: Affine, axis: int, had_norm: bool) -> tuple[Cost, Build
 
     def as_steps(new: Draft, x: Tensor) -> Tensor:
         shape = [-1 if i == axis else 1 for i in range(len(affine.axes) + 2)]
+        kind = np.finfo(NUMPY_TYPES[x.dtype])
+        if not had_norm and (np.abs(scale.astype(kind.dtype) - scale) > kind.eps * np.abs(scale)).any():
+            raise NotExact(f"the combined scale does not fit {kind.dtype.name}")
         for op, values in steps:
             x = new.op(op, x, np.array(values[0]) if (values == values[0]).all() else values.reshape(shape))
         return x

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxrep.algebra.rounding import widest_ratio
 from onnxrep.errors import Refusal
 from onnxrep.graph import FLOATS, Node, Tensor
 from onnxrep.regions.idioms import ends_an_idiom
+from onnxrep.regions.path import epsilon
 
 POINTWISE_OPS = frozenset({"BatchNormalization", "Mul", "Div", "Add", "Sub", "Neg"})
 DEFAULT_EPSILON = float(np.float32(1e-5))
@@ -59,7 +61,18 @@ def operand(constant: Tensor, source: Tensor) -> np.ndarray | None:
 
 def foldable(node: Node) -> Pointwise | None:
     """The node as a scale and a shift, unless a compiler needs it where it is."""
-    return None if ends_an_idiom(node) else scale_and_shift(node)
+    form = None if ends_an_idiom(node) else scale_and_shift(node)
+    if form and node.op == "BatchNormalization" and mean_dwarfs_spread(node, form):
+        raise Refusal("its mean is so far above its spread that one shift would round the signal away")
+    return form
+
+
+def mean_dwarfs_spread(norm: Node, form: Pointwise) -> bool:
+    """A dead channel has no spread, and no signal to lose either."""
+    gamma, beta, mean, variance = (np.abs(weights_of(tensor), dtype=np.float64) for tensor in norm.inputs[1:])
+    ratio = widest_ratio(epsilon(form.source))
+    is_live = (variance > norm.attrs.get("epsilon", DEFAULT_EPSILON)) | (mean > ratio)
+    return bool((is_live & (mean * np.abs(form.scale.ravel()) > ratio * (gamma + beta).max(initial=0))).any())
 
 
 def scale_and_shift(node: Node) -> Pointwise | None:

@@ -10,9 +10,9 @@ from onnxrep.errors import Refusal
 from onnxrep.graph import Node, Tensor
 from onnxrep.regions.border import lift_border
 from onnxrep.regions.lift import lift
-from onnxrep.regions.path import Path, identity, in_series
+from onnxrep.regions.path import Path, epsilon, identity, in_series
+from onnxrep.regions.sums import joins_terms, terms_of
 
-SUM_OPS = frozenset({"Add", "Sub", "Sum"})
 # One look upstream is bounded, which keeps the time linear. What lies deeper is reached once the nearer part is merged.
 LONGEST_CHAIN, DEEPEST_NESTING = 10, 2
 
@@ -28,21 +28,6 @@ class Branch(NamedTuple):
 
     def path(self) -> Path | None:
         return in_series(self.steps) if self.steps else identity(self.source, self.axis)
-
-
-def terms_of(root: Node) -> tuple[list[tuple[Tensor, int]], list[Node]]:
-    """The signed terms of a nest of Add, Sub and Sum, in order, and the nodes of the nest."""
-    terms, nodes, pending = [], [], [(root.output, 1)]
-    while pending:
-        tensor, sign = pending.pop()
-        node = tensor.producer
-        if node is root or (node and node.op in SUM_OPS and tensor.private_producer):
-            nodes.append(node)
-            signs = (sign, -sign) if node.op == "Sub" else (sign,) * len(node.inputs)
-            pending += reversed(list(zip(node.inputs, signs)))
-        else:
-            terms.append((tensor, sign))
-    return terms, nodes
 
 
 def steps_into(tensor: Tensor, axis: int, depth: int = 0) -> Iterator[Path]:
@@ -75,7 +60,7 @@ def trace_branch(end: Tensor, axis: int, depth: int = 0) -> Branch:
 
 def in_parallel(paths: Sequence[Path], signs: Sequence[int]) -> Path:
     """The sum of paths from one source. Its cost counts one addition for each path after the first."""
-    affine = add([path.affine for path in paths], signs)
+    affine = add([path.affine for path in paths], signs, epsilon(paths[0].source))
     additions = Cost.elementwise(affine.elements_out, operands=2).over(len(paths) - 1)
     return _joined(paths, paths[0]._replace(affine=affine, cost=additions, nodes=()))
 
@@ -99,7 +84,7 @@ def _past_shared_slice(branch: Branch) -> Branch:
 def _lift_join(node: Node, axis: int, depth: int) -> Path | None:
     """A sum or channel Concat as one step, if all of its inputs are maps of one source."""
     is_concat = node.op == "Concat" and node.attrs["axis"] % (node.output.rank or 1) == axis
-    if depth >= DEEPEST_NESTING or not (is_concat or node.op in SUM_OPS):
+    if depth >= DEEPEST_NESTING or not (is_concat or joins_terms(node)):
         return None
     terms, nodes = ([(tensor, 1) for tensor in node.inputs], [node]) if is_concat else terms_of(node)
     branches: list[Branch] = []
