@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,15 @@ from onnxrep.image_files import list_images
 from onnxrep.images import CLASSIFIER_SIDE, DETECTOR_SIDE, ImageInput, ImageSamples, usual_fit
 from onnxrep.options import StrPath
 from onnxrep.preprocess import Preprocessing
+from onnxrep.response import require_plausible_range
 
 
 def calibration_samples(
-    data: StrPath | np.ndarray, model: Model, stated: Preprocessing | None = None
+    data: StrPath | np.ndarray,
+    model: Model,
+    stated: Preprocessing | None = None,
+    crop: float | None = None,
+    resample: str | None = None,
 ) -> Sequence[np.ndarray]:
     """Samples without the batch axis. Images get the preprocessing; an array holds what the input takes, as it is."""
     if len(model.graph.inputs) != 1:
@@ -28,7 +34,14 @@ def calibration_samples(
             raise OnnxrepError(f"there is no {data}")
         fit = usual_fit(model)
         form = ImageInput.of(model, stated, CLASSIFIER_SIDE if fit == "crop" else DETECTOR_SIDE)
-        return ImageSamples(list_images(Path(data)), form, fit)
+        form, paths = replace(form, resample=resample or form.resample), list_images(Path(data))
+        if crop is not None and fit != "crop":
+            raise OnnxrepError("--crop is for classifiers, and this model is shown the whole image")
+        require_plausible_range(model, form)
+        model.notes.append(f"The images of --calibrate were fed at {form}.")
+        return ImageSamples(paths, form, fit, crop or 1.0)
+    if crop is not None or resample:
+        raise OnnxrepError("--crop and --resample have no effect on an array; give --calibrate a folder of images")
     (tensor,) = model.graph.inputs
     arrays = {"": data} if isinstance(data, np.ndarray) else read_arrays(data)
     wanted = (tensor.shape or ())[1:]

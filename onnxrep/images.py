@@ -13,7 +13,7 @@ from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model
 from onnxrep.graph.storage import NUMPY_TYPES
 from onnxrep.image_files import read_image
-from onnxrep.preprocess import Preprocessing, image_input
+from onnxrep.preprocess import Preprocessing, image_input, in_commas
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 Fit = Literal["letterbox", "crop"]
 LETTERBOX_GREY = 114
 DETECTOR_SIDE, CLASSIFIER_SIDE = 640, 224  # for inputs of a dynamic size
-UNIT_RANGE = Preprocessing(std=(255.0,))
 
 
 def usual_fit(model: Model) -> Fit:
@@ -29,11 +28,11 @@ def usual_fit(model: Model) -> Fit:
     return "crop" if all(tensor.rank == 2 for tensor in model.graph.outputs) else "letterbox"
 
 
-def _for_levels(steps: Preprocessing) -> Preprocessing:
-    """A mean and a spread such as 0.485 and 0.229 are meant for pixels of 0 to 1."""
-    if max(map(abs, steps.mean)) > 1 or max(map(abs, steps.std)) >= 1:
-        return steps
-    return replace(steps, mean=tuple(255 * n for n in steps.mean), std=tuple(255 * n for n in steps.std))
+def in_words(colours: str, mean: Sequence[float], std: Sequence[float]) -> str:
+    """What is made of 8-bit pixels, and the range that they then have."""
+    ends = (np.array([[0], [255]]) - mean) / std
+    shifted = f"({colours} - {in_commas(mean)})" if any(mean) else colours
+    return f"{shifted} / {in_commas(std)}, which runs from {ends.min():.3g} to {ends.max():.3g}"
 
 
 class Placement(NamedTuple):
@@ -57,6 +56,8 @@ class ImageInput:
     channels_last: bool
     dtype: np.dtype
     steps: Preprocessing
+    is_assumed: bool = False  # nothing states the range, so it is taken to be 0 to 1
+    resample: str = "bilinear"
 
     @staticmethod
     def of(
@@ -68,26 +69,24 @@ class ImageInput:
         channels = rest.pop(axis - 1) or 0
         if channels not in (1, 3):
             raise OnnxrepError(f"the input {tensor.name!r} has {channels} channels, so it does not take images")
-        steps = _for_levels(stated or UNIT_RANGE)
+        steps = stated or Preprocessing()
         if recorded := Preprocessing.recorded(model):
-            recorded.require_same(stated)
-            # The swap is there for a camera's BGR.
-            steps = replace(Preprocessing() if recorded.takes_levels else UNIT_RANGE, swap_rb=recorded.swap_rb)
+            steps = replace(recorded.restated(stated), mean=(0.0,), std=(1.0,))  # the swap is there for a camera's BGR
         steps.require_channels(channels, tensor.name)
         height, width = (size or other for size, other in zip(rest, (side, side) if isinstance(side, int) else side))
-        return ImageInput(tensor.name, batch, channels, height, width, axis == 3, NUMPY_TYPES[tensor.dtype], steps)
+        dtype, is_assumed = NUMPY_TYPES[tensor.dtype], steps.pixel_range is None
+        return ImageInput(tensor.name, batch, channels, height, width, axis == 3, dtype, steps.for_levels(), is_assumed)
 
     def __str__(self) -> str:
-        mean, std = (",".join(f"{n:.5g}" for n in numbers) for numbers in (self.steps.mean, self.steps.std))
         colours = "grey" if self.channels == 1 else "BGR" if self.steps.swap_rb else "RGB"
-        return f"{self.width}x{self.height}, as " + (f"({colours} - {mean})" if mean != "0" else colours) + f" / {std}"
+        return f"{self.width}x{self.height} ({self.resample}), as {in_words(colours, self.steps.mean, self.steps.std)}"
 
     def shape(self, batch: int) -> list[int]:
         sides = [self.height, self.width]
         return [batch, *sides, self.channels] if self.channels_last else [batch, self.channels, *sides]
 
-    def read(self, path: Path, fit: Fit) -> tuple[np.ndarray, Placement]:
-        return self.prepare(read_image(path), fit)
+    def read(self, path: Path, fit: Fit, crop: float = 1.0) -> tuple[np.ndarray, Placement]:
+        return self.prepare(read_image(path), fit, crop)
 
     def prepare(self, image: Image, fit: Fit, crop: float = 1.0) -> tuple[np.ndarray, Placement]:
         """One sample, without the batch axis.
@@ -97,6 +96,7 @@ class ImageInput:
         """
         from PIL import Image
 
+        resample = Image.Resampling[self.resample.upper()]
         scales = (self.width / image.width, self.height / image.height)
         scale = min(scales) if fit == "letterbox" else max(scales) / crop
         width, height = (max(round(size * scale), 1) for size in image.size)
@@ -105,13 +105,13 @@ class ImageInput:
         )
         if fit == "letterbox":
             canvas = Image.new("RGB", (self.width, self.height), (LETTERBOX_GREY,) * 3)
-            canvas.paste(image.resize((width, height), Image.Resampling.BILINEAR), placement[2:])
+            canvas.paste(image.resize((width, height), resample), placement[2:])
         else:
             x, y = -placement.left, -placement.top
             shown = (
                 np.array([x, y, x + self.width, y + self.height]) * (image.size * 2) / (width, height, width, height)
             )
-            canvas = image.resize((self.width, self.height), Image.Resampling.BILINEAR, tuple(shown)).convert("RGB")
+            canvas = image.resize((self.width, self.height), resample, tuple(shown)).convert("RGB")
         planes = np.atleast_3d(np.asarray(canvas if self.channels == 3 else canvas.convert("L"))).transpose(2, 0, 1)
         values = planes[:: -1 if self.steps.swap_rb else 1].astype(np.float32, order="C")
         values -= np.array(self.steps.mean, np.float32)[:, None, None]
@@ -122,14 +122,14 @@ class ImageInput:
 class ImageSamples(Sequence[np.ndarray]):
     """Image files as a model's samples, each read when it is asked for."""
 
-    def __init__(self, paths: Sequence[Path], form: ImageInput, fit: Fit) -> None:
-        self.paths, self.form, self.fit = paths, form, fit
+    def __init__(self, paths: Sequence[Path], form: ImageInput, fit: Fit, crop: float = 1.0) -> None:
+        self.paths, self.form, self.fit, self.crop = paths, form, fit, crop
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> np.ndarray:  # type: ignore[override]
-        return self.form.read(self.paths[index], self.fit)[0]
+        return self.form.read(self.paths[index], self.fit, self.crop)[0]
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[index] for index in range(len(self)))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from onnxrep.errors import OnnxrepError
+from onnxrep.option_kinds import require_kinds
 
 if TYPE_CHECKING:
     import numpy as np
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
 
 StrPath = str | os.PathLike[str]
 Shapes = Mapping[str, Sequence[int]]  # by input name; "" stands for the only input
+
+
+def require_share(crop: float | None) -> None:
+    if crop is not None and not 0 < crop <= 1:
+        raise OnnxrepError("--crop must be above 0 and at most 1")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +44,7 @@ class Options:
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
     swap_rb: bool = False
+    pixel_range: int | None = None
 
     target: StrPath | None = None
     allow_illegal: bool = False
@@ -45,20 +52,29 @@ class Options:
     relu: bool = False
     max_drift: float | None = None
     calibrate: StrPath | np.ndarray | None = None
+    crop: float | None = None
+    resample: str | None = None
     budget: float | None = None  # minutes
     int8_friendly: bool = False
 
     def __post_init__(self) -> None:
+        require_kinds(**vars(self))
+        require_share(self.crop)
+        for name, empty in (("passes", ()), ("input_shapes", {}), ("test_input_shapes", {})):
+            object.__setattr__(self, name, getattr(self, name) or empty)
         for name in ("only", "skip", "outputs"):
             if isinstance(given := getattr(self, name), str | None):
                 object.__setattr__(self, name, given.split(",") if given else ())
         for name in ("tolerance", "max_drift", "budget"):
             if (number := getattr(self, name)) is not None and not number >= 0:
                 raise OnnxrepError(f"--{name.replace('_', '-')} must be zero or more")
+        is_fitted, fitting = self.calibrate is not None, "--calibrate, for --relu or --int8-friendly"
         for flag, is_given, needed, is_there in (
             ("--max-drift", self.max_drift is not None, "--relu", self.relu),
             ("--budget", self.budget is not None, "--relu --calibrate", self.relu and self.calibrate is not None),
             ("--calibrate", self.calibrate is not None, "--relu or --int8-friendly", self.relu or self.int8_friendly),
+            ("--crop", self.crop is not None, fitting, is_fitted),
+            ("--resample", self.resample is not None, fitting, is_fitted),
             ("--allow-illegal", self.allow_illegal, "--target", self.target is not None),
             ("--anchors", self.anchors is not None, "--cut-head", self.cut_head),
         ):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,57 +11,107 @@ import numpy as np
 from onnxrep.errors import OnnxrepError, Refusal
 from onnxrep.graph import FLOATS, Draft, Model, Tensor
 from onnxrep.graph.edit import insert_after_input
+from onnxrep.option_kinds import require_kinds
 from onnxrep.options import Options
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The network wants `(swap(pixels) - mean) / std`, so `mean` and `std` are in the network's channel order."""
+    """The network wants `(swap(pixels) - mean) / std`, so `mean` and `std` are in the network's channel order.
+
+    The pixels run from 0 to `pixel_range`. That is None only if nothing states or implies it, and then 1 is assumed.
+    """
 
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     swap_rb: bool = False
+    pixel_range: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.pixel_range is None and self.changes_values:
+            object.__setattr__(self, "pixel_range", _implied_range(self.mean, self.std))
 
     @staticmethod
-    def stated(mean: Any = None, std: Any = None, swap_rb: bool = False) -> Preprocessing | None:
+    def stated(
+        mean: Any = None, std: Any = None, swap_rb: bool = False, pixel_range: int | None = None
+    ) -> Preprocessing | None:
         """From the user's options, or None if there are none."""
-        if mean is None and std is None and not swap_rb:
-            return None
-        found = Preprocessing(_numbers(mean, 0, "mean"), _numbers(std, 1, "std"), swap_rb)
-        if 0 in found.std:
+        require_kinds(mean=mean, std=std, swap_rb=swap_rb, pixel_range=pixel_range)
+        if mean is None and std is None and pixel_range is None:
+            return Preprocessing(swap_rb=True) if swap_rb else None
+        mean, std = _numbers(mean, 0, "mean"), _numbers(std, 1, "std")
+        if 0 in std:
             raise OnnxrepError("--std cannot be zero")
-        return found
+        return Preprocessing(mean, std, bool(swap_rb), int(pixel_range or _implied_range(mean, std)))
 
     @staticmethod
     def asked(options: Options) -> Preprocessing | None:
-        return Preprocessing.stated(options.mean, options.std, options.swap_rb)
+        return Preprocessing.stated(options.mean, options.std, options.swap_rb, options.pixel_range)
 
     @staticmethod
     def recorded(model: Model) -> Preprocessing | None:
         """What an earlier run put into the model, which therefore takes plain pixels."""
-        entry = model.record.get("preprocessing")
+        if not (entry := model.record.get("preprocessing")):
+            return None
         try:
-            return entry and Preprocessing.stated(entry["mean"], entry["std"], entry["swap_rb"])
-        except (KeyError, TypeError):
+            steps = Preprocessing.stated(entry["mean"], entry["std"], entry["swap_rb"], entry["pixel_range"] or 1)
+            return steps and replace(steps, pixel_range=entry["pixel_range"] and steps.pixel_range)
+        except (KeyError, TypeError, OnnxrepError):
             raise OnnxrepError("the preprocessing in the model's metadata is damaged") from None
 
     @property
     def takes_levels(self) -> bool:
         """Whether it is meant for pixels of 0 to 255, rather than of 0 to 1."""
-        return max(map(abs, (*self.mean, *self.std))) > 1
+        return self.pixel_range == 255
 
-    def require_same(self, stated: Preprocessing | None) -> None:
-        if stated not in (None, self):
+    @property
+    def changes_values(self) -> bool:
+        return (self.mean, self.std) != ((0,), (1,))
+
+    @property
+    def pixels(self) -> str:
+        return f"pixels of 0 to {self.pixel_range}" if self.pixel_range else "pixels in the network's own range"
+
+    def for_levels(self) -> Preprocessing:
+        """The same, for pixels of 0 to 255."""
+        factor = 1 if self.takes_levels else 255
+        mean, std = (tuple(factor * number for number in numbers) for numbers in (self.mean, self.std))
+        return Preprocessing(mean, std, self.swap_rb, 255)
+
+    def restated(self, stated: Preprocessing | None) -> Preprocessing:
+        """What a model holds, given that the user now says `stated`. Only a range that no number implies can change."""
+        if stated is None:
+            return self
+        is_range_alone = not (stated.changes_values or stated.swap_rb)
+        agrees = is_range_alone or (stated.mean, stated.std, stated.swap_rb) == (self.mean, self.std, self.swap_rb)
+        if not agrees or (self.changes_values and stated.pixel_range != self.pixel_range):
             raise OnnxrepError(
                 f"the model already holds other preprocessing (mean {list(self.mean)}, std {list(self.std)}, "
-                f"swap {'on' if self.swap_rb else 'off'}); start from the original export"
+                f"swap {'on' if self.swap_rb else 'off'}, for {self.pixels}); start from the original export"
             )
+        return replace(self, pixel_range=stated.pixel_range or self.pixel_range)
 
     def require_channels(self, channels: int, name: str) -> None:
         if any(len(values) not in (1, channels) for values in (self.mean, self.std)):
             raise OnnxrepError(f"--mean and --std take one number or {channels}, one for each channel of {name!r}")
         if self.swap_rb and channels not in (3, 4):
             raise OnnxrepError(f"--swap-rb needs 3 or 4 channels, and {name!r} has {channels}")
+
+
+def _implied_range(mean: tuple[float, ...], std: tuple[float, ...]) -> int:
+    """The one rule: numbers count in levels, unless every std is below 1 and no mean is above 1."""
+    largest_mean, spreads = max(map(abs, mean)), [abs(each) for each in std]
+    suits_levels = largest_mean > 1 or max(spreads) >= 1
+    if suits_levels and (0 < largest_mean <= 1 or min(spreads) < 1):
+        raise OnnxrepError(
+            f"a mean of {in_commas(mean)} and a std of {in_commas(std)} leave open whether pixels run from 0 to 1 or "
+            "from 0 to 255; pass --pixel-range 1 or --pixel-range 255"
+        )
+    return 255 if suits_levels else 1
+
+
+def in_commas(numbers: Sequence[float]) -> str:
+    return ",".join(f"{number:g}" for number in numbers)
 
 
 def _numbers(values: float | Sequence[float] | None, default: float, name: str) -> tuple[float, ...]:
@@ -90,8 +140,8 @@ def image_input(model: Model) -> tuple[Tensor, int]:
 
 def insert_preprocessing(model: Model, steps: Preprocessing) -> None:
     if already := Preprocessing.recorded(model):
-        already.require_same(steps)
-        model.notes.append("The model already holds this preprocessing, so it was not applied again.")
+        _record(model, held := already.restated(steps))
+        model.notes.append(f"The model already holds its preprocessing, for {held.pixels}, so none was applied again.")
         return
     image, axis = image_input(model)
     channels = (image.shape or ())[axis] or 0
@@ -109,5 +159,9 @@ def insert_preprocessing(model: Model, steps: Preprocessing) -> None:
     result = new.op("Gather", result, order, axis=axis) if steps.swap_rb else result
     if new.nodes:
         insert_after_input(new, image, result)
-    model.record["preprocessing"] = {"mean": list(steps.mean), "std": list(steps.std), "swap_rb": steps.swap_rb}
-    model.notes.append(f"The input {image.name!r} now takes pixels before preprocessing.")
+    _record(model, steps)
+    model.notes.append(f"The input {image.name!r} now takes {steps.pixels}, before preprocessing.")
+
+
+def _record(model: Model, steps: Preprocessing) -> None:
+    model.record["preprocessing"] = asdict(steps) | {"mean": list(steps.mean), "std": list(steps.std)}

@@ -69,6 +69,7 @@ def main() -> int:
         shapes, rng = {row["top"]: row["shape"] for row in table["layers"]}, np.random.default_rng(1)
         feed = {blob: rng.random(shapes[blob], np.float32) for blob in table["inputs"].values()}
         source_feed = {name: feed[blob] for name, blob in table["inputs"].items()}
+        source_feed |= {name: source_feed[name][:, ::-1].copy() for name in table["swapped_inputs"]}
         found = in_onnxruntime(args.model, source_feed, list(table["outputs"]))
         expected = {blob: found[name] for name, blob in table["outputs"].items()}
         tops = {row["layer"]: row["top"] for row in table["layers"]}

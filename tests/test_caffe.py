@@ -64,7 +64,8 @@ def test_each_lowered_model_matches_in_opencv(name, tmp_path):
     feed = feed_for(source, 6)
     written = onnxrep.export_caffe(source, tmp_path, input_shapes={"x": feed["x"].shape})
     assert written.check.passed and written.check.tensors
-    assert_close(run(source, feed), in_opencv(written.prototxt, feed["x"]), 2e-3 if name == "fp16" else 1e-5)
+    fed = feed["x"][:, ::-1] if config_of(written.config)["image_type"] == "1" else feed["x"]
+    assert_close(run(source, feed), in_opencv(written.prototxt, fed), 2e-3 if name == "fp16" else 1e-5)
 
 
 def test_an_input_that_nothing_reads_is_left_out(tmp_path):
@@ -79,7 +80,7 @@ def test_an_input_that_nothing_reads_is_left_out(tmp_path):
 
 def test_a_stride_that_caffe_cannot_hold_gets_one_line(cli):
     n = Net()
-    ran = cli("caffe", n.model(n.conv(n.x, strides=[1, 2**40])), "out", "--no-verify")
+    ran = cli("caffe", n.model(n.conv(n.x, strides=[1, 2**40])), "out", "--no-verify", "--target", "caffe")
     assert ran.status == 2 and "cannot write the node '/conv0' for Caffe" in ran.err
 
 
@@ -109,7 +110,7 @@ def test_names_are_short_unique_plain_and_no_directives(tmp_path):
     assert not any(name.lower().endswith(("_cpu", "_report", "_hp")) for name in names)
     table = json.loads((tmp_path / "out/model.names.json").read_text())
     assert [(row["layer"], row["onnx_tensor"]) for row in table["layers"]] == list(zip(names, ["x", *wishes]))
-    assert {path.stem for path in (tmp_path / "dump").iterdir()} == set(names)
+    assert {path.stem for path in (tmp_path / "dump").glob("*.npy")} == set(names)
 
 
 def test_a_long_name_loses_its_repeated_scopes_and_then_whole_words():
@@ -136,7 +137,8 @@ def test_activations_are_in_place_only_where_nothing_else_reads_their_input(tmp_
 
 def as_the_mapper(folder, rgb):
     config = config_of(folder / "net.cfg")
-    pixels = rgb[:, ::-1] if config["RGB_order"] == "BGR" else rgb
+    assert config["RGB_order"] == "BGR"
+    pixels = rgb[:, ::-1]
     assert config["image_type"] == "1" and config["norm_type"] in ("3", "5")
     mean = np.loadtxt(folder / config["mean_file"]).reshape(-1, 1, 1) if config["norm_type"] == "5" else 0
     return in_opencv(folder / config["prototxt_file"], (pixels - mean) * float(config["data_scale"]))
@@ -150,6 +152,10 @@ PREPROCESSING = {
     "mean": (["--mean", "127.5", "--std", "127.5"], lambda rgb: rgb / 127.5 - 1),
     "each channel": (IMAGENET, lambda rgb: (rgb - MEAN) / STD),
     "camera": ([*IMAGENET, "--swap-rb"], lambda rgb: (rgb - MEAN) / STD),
+    "std of 1": (["--std", "1"], lambda rgb: rgb),
+    "levels": (["--pixel-range", "255"], lambda rgb: rgb),
+    "stated unit": (["--mean", "0.5", "--pixel-range", "1"], lambda rgb: rgb / 255 - 0.5),
+    "stated levels": (["--mean", "0.5", "--std", "0.5", "--pixel-range", "255"], lambda rgb: rgb * 2 - 1),
     "swap alone": (["--swap-rb"], lambda rgb: rgb / 255),
     "of 0 to 1": (["--mean", "0.5,0.4,0.3", "--std", "0.25"], lambda rgb: (rgb / 255 - (MEAN - 70) / 100) * 4),
 }
@@ -168,13 +174,44 @@ def test_the_config_and_the_network_together_do_the_stated_preprocessing(cli, tm
     assert status == 0
     rgb = np.random.default_rng(0).integers(0, 256, (1, 3, 8, 8))
     assert_close(run(source, {"x": wanted(rgb).astype(np.float32)}), as_the_mapper(tmp_path / "out", rgb), 1e-4)
-    assert config_of(tmp_path / "out/net.cfg")["RGB_order"] == ("BGR" if "--swap-rb" in flags else "RGB")
 
 
-def test_a_network_trained_on_bgr_gets_it(cli, tmp_path):
+@pytest.mark.parametrize("more", [[], ["--swap-rb"]])
+def test_a_network_trained_on_bgr_gets_it(cli, tmp_path, more):
     source, rgb = image_model(), np.random.default_rng(0).integers(0, 256, (1, 3, 8, 8))
-    assert cli("caffe", source, "out", "--name", "net", "--bgr", "--mean", "120,110,100").status == 0
+    assert cli("caffe", source, "out", "--name", "net", "--bgr", "--mean", "120,110,100", *more).status == 0
     assert_close(run(source, {"x": np.float32(rgb[:, ::-1] - MEAN)}), as_the_mapper(tmp_path / "out", rgb))
+
+
+@pytest.mark.parametrize(
+    ("start", "added"),
+    [
+        (lambda n: n.conv(n.Relu(n.norm(n.x, 3)), 3), 0),
+        (lambda n: n.ConvTranspose(n.x, n.normal(3, 4, 2, 2)), 0),
+        (lambda n: n.conv(n.x, 3, 3, group=3), 1),
+        (lambda n: n.Add(n.x, n.Relu(n.conv(n.x, 3, 3))), 1),
+        (lambda n: n.Relu(n.x), 1),
+    ],
+)
+def test_the_swap_goes_into_the_weights_or_else_into_one_layer(tmp_path, start, added):
+    n = Net((1, 3, 8, 8))
+    source, rgb = n.model(start(n)), np.random.default_rng(0).integers(0, 256, (1, 3, 8, 8))
+    plain, swapped = (onnxrep.export_caffe(source, tmp_path, name=name, bgr=name == "bgr") for name in ("bgr", "net"))
+    assert len(layers_of(swapped.prototxt)) == len(layers_of(plain.prototxt)) + added
+    expected = run(source, {"x": np.float32(rgb / 255)})
+    assert_close(expected, as_the_mapper(tmp_path, rgb))
+    assert_close(expected, CaffeRunner(swapped.prototxt)(np.float32(rgb / 255)).values())
+
+
+@pytest.mark.parametrize("exponent", [2, -0.5, 4, 7, -5, 1.5, 1 / 2.2])
+def test_power_has_only_the_exponents_of_the_chip(tmp_path, exponent):
+    n = Net()
+    source = n.model(n.Pow(n.Sigmoid(n.x), float(exponent)))
+    written, feed = onnxrep.export_caffe(source, tmp_path), feed_for(source)
+    layers = layers_of(written.prototxt)
+    assert {abs(each.power_param.power) for each in layers if each.power_param.HasField("power")} <= {0.5, 1, 2, 3}
+    assert (len(layers) == 3) == (exponent in (2, -0.5))
+    assert_close(run(source, feed), in_opencv(written.prototxt, feed["x"]))
 
 
 def test_the_mapper_takes_the_mean_so_that_no_layer_has_to(cli):
@@ -187,12 +224,12 @@ def test_the_image_list_and_the_dump(cli, tmp_path, photos):
     assert cli("caffe", source, "a/b", "--name", "my net", "--calibrate", photos.name, "--dump", "dump").status == 0
     listed = (tmp_path / "a/b" / config_of("a/b/my_net.cfg")["image_list"]).read_text().splitlines()
     assert listed == [str(photos / f"{index}.png") for index in range(3)]
-    pixels = np.asarray(Image.open(listed[0])).transpose(2, 0, 1)
+    pixels = np.asarray(Image.open(listed[0])).transpose(2, 0, 1)[::-1]
     assert (tmp_path / "dump/x.u8").read_bytes() == pixels.tobytes()
     dumped = [np.load(f"dump/{layer.name}.npy") for layer in layers_of("a/b/my_net.prototxt")]
     assert_close([pixels[None] / 255], dumped[:1])
     assert dumped[1].min() < 0 and np.array_equal(dumped[2], dumped[1].clip(0))
-    assert_close(run(source, {"x": dumped[0]}), dumped[-1:])
+    assert_close(run(source, {"x": dumped[0][:, ::-1].copy()}), dumped[-1:])
 
 
 def test_inputs_that_are_no_image(tmp_path):
@@ -208,7 +245,8 @@ def test_two_inputs_and_another_batch_size(tmp_path):
     n = Net(("n", 4, 3, 3))
     source = n.model(n.Flatten(n.Sub(n.conv(n.x), n.input("y:0", ("n", 4, 3, 3)))))
     written = onnxrep.export_caffe(source, tmp_path)
-    assert written.config.read_text().count("[image_list]") == 2
+    for key in ("image_list", "image_type", "norm_type", "mean_file"):
+        assert written.config.read_text().count(f"[{key}]") == 2
     feed = feed_for(source, 3)
     assert_close(run(source, feed), CaffeRunner(written.prototxt)(feed).values())
 
@@ -225,7 +263,7 @@ def test_without_opencv_the_check_is_skipped_aloud(cli, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", None)
     status, out, err = cli("caffe", image_model(), "out", "--json", "--dump", "dump")
     assert status == 0 and "skipped" in err and "[caffe]" in err
-    assert json.loads(out)["caffe"]["check"] is None and len(list((tmp_path / "dump").iterdir())) == 5
+    assert json.loads(out)["caffe"]["check"] is None and len(list((tmp_path / "dump").glob("[!.]*"))) == 5
 
 
 def test_what_caffe_lacks_is_never_written(cli, tmp_path):
@@ -251,6 +289,7 @@ def test_allow_illegal_passes_the_limits_of_the_chip(cli):
         ((1, 3, 8, 8), ["out", "--dump", "model1.onnx/dump"], "is not a folder"),
         ((1, 3, 8, 8), ["out", "--calibrate", "missing"], "no folder missing"),
         ((1, 3, 8, 8), ["out", "--calibrate", "model1.onnx"], "a folder of them"),
+        ((257, 3, 8, 8), ["out"], "the mapper's limit is 256"),
         ((1, 1, 8, 8), ["out", "--bgr"], "three channels"),
         ((1, 3, 8, 8), ["out", "--mean", "1,2"], "one number or 3"),
     ],

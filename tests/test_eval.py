@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from detectors import anchored, bare, image_net, named, with_nms, yolov5, yolov8
+from detectors import anchor_free, anchored, bare, image_net, named, with_nms, yolov5, yolov8
 from graphs import Net, run
 from PIL import Image
 
@@ -127,12 +127,24 @@ def test_other_endings_find_the_same(noisy):
     np.testing.assert_allclose(found(net.model(*anchored(net)[1]), noisy, iou=0.6), expected, atol=1e-2)
     net = image_net()
     rows = net.Concat(*anchored(net)[1], axis=1)
-    with pytest.warns(UserWarning, match="centre, size, objectness, 3 class scores"):
-        np.testing.assert_allclose(found(net.model(net.Add(rows, 1e-3)), noisy, iou=0.6)[0], expected[0], atol=1e-2)
+    untraced = net.model(net.Add(rows, 1e-3))
+    with pytest.raises(OnnxrepError, match="pass --layout"):
+        found(untraced, noisy)
+    np.testing.assert_allclose(found(untraced, noisy, iou=0.6, layout="yolov5")[0], expected[0], atol=1e-2)
     with pytest.raises(OnnxrepError, match="not a detector of a known form"):
         found(named(net.model(net.Add(rows, 1e-3)), ["a", "b"]), noisy)
     listed = found(net.model(with_nms(net, rows)), noisy)
     np.testing.assert_allclose(listed[0], expected[0], atol=1e-2)
+
+
+def test_an_untraced_decoder_is_read_as_its_exporter_states(noisy):
+    net = image_net()
+    model = named(net.model(net.Add(anchor_free(net)[1], 1e-3)), list(COLOURS))
+    with pytest.raises(OnnxrepError, match="pass --layout"):
+        found(model, noisy)
+    for key, value in (("author", "Ultralytics"), ("task", "detect")):
+        model.metadata_props.add(key=key, value=value)
+    np.testing.assert_allclose(found(model, noisy)[0], found(yolov8(), noisy)[0], atol=1e-2)
 
 
 def test_detect_draws_beside_its_inputs_and_never_over_them(cli, data):

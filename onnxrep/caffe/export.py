@@ -5,15 +5,17 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Collection, Iterable
-from contextlib import ExitStack
+import unicodedata
+import zlib
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from onnxrep.caffe import mapper
+from onnxrep.caffe.folder import Delivery, require_folder
 from onnxrep.caffe.net import Net
 from onnxrep.caffe.runner import TABLE_SUFFIX, NoReader, Reader
 from onnxrep.caffe.trial import Feed, check_net, compared_tops, dump_files, onnx_values
@@ -21,8 +23,8 @@ from onnxrep.check import Inputs, watch_list
 from onnxrep.errors import IllegalNodes, Mismatch, OnnxrepError
 from onnxrep.graph import Model, ModelSource, load
 from onnxrep.graph.save import value_info
-from onnxrep.graph.write import atomic_write, require_writable
 from onnxrep.heads import Head, c_header
+from onnxrep.option_kinds import require_kinds
 from onnxrep.options import Options, Shapes, StrPath
 from onnxrep.pipeline import Outcome, run_pipeline
 from onnxrep.preprocess import Preprocessing
@@ -57,12 +59,13 @@ def export_caffe(
 
     The other options are those of `fuse`, with `nnie` for the target. Nothing is written if an error is raised.
     """
+    require_kinds(out_dir=out_dir, name=name, dump=dump, bgr=bgr, calibrate=calibrate)
     fits_to_data = options.get("relu") or options.get("int8_friendly")
     options["target"] = options.get("target") or "nnie"
     asked = Options(**options, calibrate=calibrate if fits_to_data else None)
     folder, dumped = Path(out_dir), None if dump is None else Path(dump)
     for each in filter(None, (folder, dumped)):
-        _require_folder(each)
+        require_folder(each)
     source = load(model, asked.input_shapes)
     name = _stem(name or (source.path.stem if source.path else "model"))
     pixels, rewriting = mapper.share_preprocessing(source, replace(asked, input_shapes=_fixed(source)), bgr)
@@ -75,9 +78,9 @@ def export_caffe(
 
     outcome = run_pipeline(model, rewriting)
     lowered, report = outcome.model, outcome.report
-    net = _net(outcome, name)
+    net = _net(outcome, name, bool(pixels and pixels.swap))
     if not pixels and calibrate is not None:
-        listed = mapper.feature_rows(calibrate, lowered, Preprocessing.stated(asked.mean, asked.std, asked.swap_rb))
+        listed = mapper.feature_rows(calibrate, lowered, Preprocessing.asked(asked))
     lists = [f"{name}.samples{index or ''}.txt" for index in range(len(net.inputs))]
     table = net.table()
     files = {f"{name}.prototxt": net.prototxt(), f"{name}.caffemodel": net.caffemodel()}
@@ -102,26 +105,27 @@ def export_caffe(
 
     given = (source.path, *source.data_files, asked.input_data, asked.target, calibrate)
     needed = [Path(path) for path in given if isinstance(path, str | os.PathLike)]
-    _write(folder, files.items(), needed)
-    if dumped:
-        raw = [] if levels is None else [(f"{net.names[net.inputs[0]]}.u8", levels.tobytes())]
-        for file in (*raw, *dump_files(net, values)):
-            _write(dumped, [file], needed)
+    with Delivery(needed, folder) as delivery:
+        delivery.add(folder, files.items())
+        if dumped:
+            raw = [] if levels is None else [(f"{net.names[net.inputs[0]]}.u8", levels.tobytes())]
+            delivery.add(dumped, chain(raw, dump_files(net, values)))
+        for stale in (each for each in (f"{name}.h", f"{name}.mean.txt") if each not in files):
+            if not delivery.retire(folder / stale):
+                report.warnings.append(
+                    f"{folder / stale} is not onnxrep's to remove, and does not describe this network"
+                )
     paths = [folder / each for each in files]
     outputs = {net.blobs[top]: [size or 0 for size in top.shape or ()] for top in net.outputs}
     return Exported(paths[0], paths[1], paths[2], paths, outputs, check, report)
 
 
 def _stem(wish: str) -> str:
-    """The config has no quoting, so a file's name must be one plain word."""
-    return re.sub(r"[^A-Za-z0-9_.-]+", "_", wish).strip("._-")[:LONGEST_STEM] or "model"
-
-
-def _require_folder(path: Path) -> None:
-    existing = next(each for each in (path.absolute(), *path.absolute().parents) if os.path.lexists(each))
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        cause = "permission denied" if existing.is_dir() else f"{existing} is not a folder"
-        raise OnnxrepError(f"cannot write into {path}: {cause}")
+    """The config has no quoting, so a file's name must be one plain word. A checksum stands for what cannot be kept."""
+    stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", wish := unicodedata.normalize("NFC", wish)).strip("._-") or "model"
+    if wish.isascii() and len(stem) <= LONGEST_STEM:
+        return stem
+    return f"{stem[: LONGEST_STEM - 9]}_{zlib.crc32(wish.encode(errors='backslashreplace')):08x}"
 
 
 def _fixed(model: Model) -> Shapes:
@@ -135,18 +139,20 @@ def _fixed(model: Model) -> Shapes:
     return {x.name: [size or 1 for size in x.shape or ()] for x in model.graph.inputs}
 
 
-def _net(outcome: Outcome, name: str) -> Net:
+def _net(outcome: Outcome, name: str, swap: bool) -> Net:
     if lacking := illegal_nodes(outcome.model, load_target("caffe")):
         explained = {entry.node: entry for entry in outcome.report.illegal or ()}
         outcome.report.illegal = [explained.get(entry.node, entry) for entry in lacking]
         raise IllegalNodes(f"Caffe has no layer for {len(lacking)} of the nodes", outcome.report)
-    return Net(outcome.model.graph, name)
+    return Net(outcome.model.graph, name, swap)
 
 
 def _explain(report: Report, net: Net, pixels: mapper.Pixels | None, missing: list[str] | None) -> None:
     if pixels:
         report.notes[:] = [note for note in report.notes if "now takes pixels" not in note]  # the next one says how
         report.notes.append(f"The config has the mapper feed the network {pixels}.")
+        if pixels.swap:
+            report.notes.append("The network was taken to be trained on RGB, and now takes the board's BGR.")
     else:
         report.notes.append("The input is not one planar image, so the config has the board feed it as numbers.")
     if missing:
@@ -176,17 +182,3 @@ def _reader(network: list[bytes], report: Report) -> Reader | None:
     except NoReader as reason:
         report.warnings.append(f"the check of the Caffe files was skipped: {reason}")
         return None
-
-
-def _write(folder: Path, files: Iterable[tuple[str, bytes]], needed: Collection[Path]) -> None:
-    """None replaces an older file until all are complete."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OnnxrepError(f"cannot write into {folder}: {error.strerror}") from None
-    with ExitStack() as unfinished:
-        for name, content in files:
-            require_writable(folder / name, needed)
-            stream = unfinished.enter_context(atomic_write(folder / name))
-            stream.write(content)
-            stream.flush()

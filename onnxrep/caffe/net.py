@@ -11,6 +11,7 @@ from google.protobuf import text_format
 from onnxrep.caffe.layers import Layer, is_absorbed, layer_of
 from onnxrep.caffe.names import CaffeNames
 from onnxrep.caffe.schema import NetMessage
+from onnxrep.caffe.swap import reverse_channels, reversing_layer
 from onnxrep.errors import OnnxrepError, Refusal, first_line
 from onnxrep.graph import Graph, Tensor
 from onnxrep.graph.read import PROTOBUF_LIMIT
@@ -23,7 +24,8 @@ _MAY_BE_OVERWRITTEN = frozenset({"Convolution", "Deconvolution", "InnerProduct",
 class Net:
     """A layer is named after what it computes, and a blob after the first layer that writes it."""
 
-    def __init__(self, graph: Graph, name: str) -> None:
+    def __init__(self, graph: Graph, name: str, swap: bool = False) -> None:
+        """With `swap`, it takes the channels of its one input in the reverse order."""
         self.name = CaffeNames().fresh(name)
         self.inputs = [x for x in graph.inputs if x.users or x in graph.outputs]  # Caffe would output any other
         self.layers = [
@@ -39,6 +41,9 @@ class Net:
                 except Refusal as refusal:
                     raise OnnxrepError(f"cannot write the node {node.label!r} for Caffe: {refusal}") from None
         self.outputs = [self._as_output(tensor) for tensor in dict.fromkeys(graph.outputs)]
+        self.reversed: set[Tensor] = set()  # the tops whose channels are in the reverse of the ONNX tensor's order
+        if swap:
+            self._reverse_input()
         self.names = self._names()
         for layer in self.layers:
             layer.name = self.names[layer.tops[0]]
@@ -65,6 +70,22 @@ class Net:
             raise OnnxrepError(f"the output {tensor.name!r} is a constant, which Caffe cannot hold; --outputs drops it")
         is_last = not tensor.users and tensor.producer is not None and len(tensor.producer.outputs) == 1
         return tensor if is_last else self._view("Power", tensor, tensor.name, tensor.shape)
+
+    def _reverse_input(self) -> None:
+        """In the weights of the first layers if they have any, and otherwise by a convolution of its own."""
+        (image,) = self.inputs
+        self.reversed = reverse_channels(self.layers, image, self.outputs)
+        if not self.reversed:
+            self.reversed = {image}
+            top = Tensor(f"{image.name}/rgb", image.graph, image.dtype, image.shape)
+            self.views[top] = image
+            for layer in self.layers:
+                layer.bottoms = [top if bottom is image else bottom for bottom in layer.bottoms]
+            self.layers.insert(1, reversing_layer(image, top))
+
+    def in_order(self, top: Tensor, values: np.ndarray) -> np.ndarray:
+        """An ONNX tensor's values as its top holds them."""
+        return np.ascontiguousarray(values[:, ::-1]) if top in self.reversed else values
 
     def _names(self) -> dict[Tensor, str]:
         """A fused convolution's tensor is named after the norm or the sum that it took in, so its node names it."""
@@ -124,4 +145,5 @@ class Net:
             for top in layer.tops
         ]
         inputs, outputs = ({top.name: self.blobs[top] for top in side} for side in (self.inputs, self.outputs))
-        return {"inputs": inputs, "outputs": outputs, "layers": rows}
+        swapped = [x.name for x in self.inputs if x in self.reversed]
+        return {"inputs": inputs, "swapped_inputs": swapped, "outputs": outputs, "layers": rows}

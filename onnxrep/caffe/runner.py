@@ -48,7 +48,7 @@ class Reader:
 
 
 class CaffeRunner:
-    """Runs what `export_caffe` wrote, by the ONNX names. It takes what the network does after the mapper's scaling."""
+    """Runs what `export_caffe` wrote, in the ONNX model's place: by its names, and in its order of channels."""
 
     def __init__(self, prototxt: StrPath) -> None:
         path = Path(prototxt)
@@ -58,7 +58,9 @@ class CaffeRunner:
     def __call__(self, feed: np.ndarray | Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         inputs, outputs = self._table["inputs"], self._table["outputs"]
         arrays = [feed] if isinstance(feed, np.ndarray) else [feed[name] for name in inputs]
+        swapped = self._table.get("swapped_inputs", ())
+        arrays = [array[:, ::-1] if name in swapped else array for name, array in zip(inputs, arrays, strict=True)]
         last_writers = {row["top"]: row for row in self._table["layers"]}  # OpenCV knows layers, not blobs
         rows = [last_writers[blob] for blob in outputs.values()]
-        found = self._reader(dict(zip(inputs.values(), arrays, strict=True)), [row["layer"] for row in rows])
+        found = self._reader(dict(zip(inputs.values(), arrays)), [row["layer"] for row in rows])
         return {name: each.reshape(-1, *row["shape"][1:]) for name, row, each in zip(outputs, rows, found)}

@@ -28,13 +28,16 @@ def compared_tops(net: Net) -> list[Tensor]:
 
 def onnx_values(net: Net, model: Snapshot, feed: Feed, tops: Sequence[Tensor]) -> dict[Tensor, np.ndarray]:
     values = Runner(model, [net.onnx_name(top) for top in tops], once=True)(feed)
-    return {top: values[net.onnx_name(top)].astype(np.float32, copy=False).reshape(top.shape) for top in tops}
+    return {
+        top: net.in_order(top, values[net.onnx_name(top)].astype(np.float32, copy=False).reshape(top.shape))
+        for top in tops
+    }
 
 
 def check_net(net: Net, reader: Reader, feed: Feed, expected: Mapping[Tensor, np.ndarray], watch: Watch) -> Check:
     tops = compared_tops(net)
     outcome = Check(watch.tolerance, input_shapes=[{name: list(values.shape) for name, values in feed.items()}])
-    found = reader({net.names[x]: feed[x.name] for x in net.inputs}, [net.names[top] for top in tops])
+    found = reader({net.names[x]: net.in_order(x, feed[x.name]) for x in net.inputs}, [net.names[top] for top in tops])
     for top, actual in zip(tops, found):
         wanted = expected[top]
         fits = actual.squeeze().shape == wanted.squeeze().shape  # OpenCV adds and drops axes of size 1

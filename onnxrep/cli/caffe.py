@@ -19,8 +19,9 @@ from onnxrep.errors import Rejected
 def command(source: str, out_dir: str, as_json: bool, quiet: bool, verbose: bool, **options: Any) -> None:
     """Write Caffe files and a config for the NNIE mapper.
 
-    IN is fused and lowered first, for nnie unless --target says otherwise. Without --mean and --std the network is
-    taken to want RGB divided by 255. --calibrate also writes the mapper's image list. The exit status is that of fuse.
+    IN is fused and lowered first, for nnie unless --target says otherwise. The board feeds BGR, and unless flags
+    say otherwise the network is taken to want RGB of 0 to 1. --calibrate also writes the mapper's image list. The exit
+    status is that of fuse.
     """
     import shlex
 

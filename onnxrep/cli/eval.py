@@ -6,7 +6,17 @@ from typing import Any
 
 import click
 
-from onnxrep.cli.flags import F, html_flag, json_flag, names, numbers, shape_flag, together
+from onnxrep.cli.flags import (
+    F,
+    crop_flag,
+    html_flag,
+    json_flag,
+    names,
+    pixel_flags,
+    resample_flag,
+    shape_flag,
+    together,
+)
 
 
 def detector_flags(score: float, iou: float) -> Callable[[F], F]:
@@ -18,9 +28,10 @@ def detector_flags(score: float, iou: float) -> Callable[[F], F]:
         click.option("--iou", default=iou, show_default=True, help="The overlap above which NMS drops a box."),
         click.option("--max-detections", default=300, show_default=True, help="For each image."),
         click.option("--anchors", metavar="[exp:]W,H,...", help="In pixels, finest level first, for a bare head."),
+        click.option("--layout", metavar="yolov5|yolov8", help="Of the output, if its decoder cannot be traced."),
         shape_flag("--input-shape", "The size at which to run a dynamic model."),
-        click.option("--mean", callback=numbers, metavar="R,G,B", help="The network takes (pixel - mean) / std."),
-        click.option("--std", callback=numbers, metavar="R,G,B", help="With neither, pixels are divided by 255."),
+        resample_flag,
+        pixel_flags,
         click.option("--swap-rb", is_flag=True, help="The network was trained on BGR."),
     )
 
@@ -30,7 +41,7 @@ def detector_flags(score: float, iou: float) -> Callable[[F], F]:
 @click.option("--data", required=True, metavar="PATH", help="COCO JSON, YOLO labels, or a folder for each class.")
 @click.option("--images", metavar="DIR", help="The images of a COCO file, if they are not near it.")
 @detector_flags(score=0.001, iou=0.6)
-@click.option("--crop", default=1.0, show_default=True, help="The share of the image that a classifier sees.")
+@crop_flag
 @html_flag
 @json_flag
 def command(models: tuple[str, ...], data: str, html: str | None, as_json: bool, **options: Any) -> None:

@@ -58,11 +58,24 @@ check_flags = together(
     click.option("--tolerance", type=float, help="Of a tensor's range. [default: 1e-4, or 1e-2 for fp16]"),
 )
 
-preprocessing_flags = together(
+pixel_flags = together(
     click.option("--mean", callback=numbers, metavar="R,G,B", help="The network takes (pixel - mean) / std."),
     click.option("--std", callback=numbers, metavar="R,G,B", help="One number or three; 255 for inputs of 0 to 1."),
-    click.option("--swap-rb", is_flag=True, help="Swap red and blue first."),
+    click.option(
+        "--pixel-range",
+        type=int,
+        metavar="1|255",
+        help="Pixels run from 0 to this, before --mean and --std. [default: what those imply; without them, 1]",
+    ),
 )
+preprocessing_flags = together(pixel_flags, click.option("--swap-rb", is_flag=True, help="Swap red and blue first."))
+
+resample_flag = click.option(
+    "--resample",
+    metavar="METHOD",
+    help="Resize images by bilinear, bicubic, lanczos, box or nearest. [default: bilinear]",
+)
+crop_flag = click.option("--crop", type=float, help="The share of the image that a classifier sees. [default: 1]")
 
 rewrite_flags = together(
     click.option("--only", multiple=True, callback=names, metavar="PASS,...", help="Run only these passes."),
@@ -83,6 +96,8 @@ rewrite_flags = together(
     click.option("--relu", is_flag=True, help="Replace SiLU and LeakyRelu with Relu. This is not exact."),
     click.option("--max-drift", type=float, help="How far --relu may move the outputs, as a share of their spread."),
     click.option("--calibrate", metavar="DIR|FILE.npz", help="Unlabelled images like those the model will see."),
+    crop_flag,
+    resample_flag,
     click.option("--budget", type=float, metavar="MINUTES", help="The time that --relu --calibrate may take."),
     click.option("--int8-friendly", is_flag=True, help="Rewrite, exactly, so that the model quantizes better."),
 )

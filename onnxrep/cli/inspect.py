@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from onnxrep.cli.flags import html_flag, json_flag, names, preprocessing_flags, shape_flag
+from onnxrep.cli.flags import crop_flag, html_flag, json_flag, names, preprocessing_flags, resample_flag, shape_flag
 from onnxrep.cli.show import say, show_json, show_table
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ FEW_NAMES, WORST_LAYERS = 4, 10
 @click.option("--target", metavar="NAME|FILE.toml", help="List what this chip, such as nnie, cannot run.")
 @click.option("--int8", is_flag=True, help="Simulate 8 bits, and rank the layers by the error they cause.")
 @click.option("--calibrate", metavar="DIR|FILE.npz", help="For --int8: unlabelled images like those it will see.")
+@crop_flag
+@resample_flag
 @preprocessing_flags
 @html_flag
 @json_flag

@@ -23,7 +23,8 @@ from onnxrep.graph import Model, ModelSource, load
 from onnxrep.heads.head import class_names
 from onnxrep.images import CLASSIFIER_SIDE, DETECTOR_SIDE, ImageInput
 from onnxrep.lineup import about, model_names
-from onnxrep.options import StrPath
+from onnxrep.option_kinds import require_kinds
+from onnxrep.options import StrPath, require_share
 
 
 def evaluate(
@@ -35,16 +36,17 @@ def evaluate(
     score: float = 0.001,
     iou: float = 0.6,
     max_detections: int = 300,
-    crop: float = 1.0,
+    crop: float | None = None,
     **setup: Any,
 ) -> list[Evaluation]:
     """Score each model on COCO JSON, YOLO labels or a folder for each class.
 
     The options are the flags of `onnxrep eval`; those that describe the models are the fields of `Setup`.
     """
+    require_kinds(data=data, classes=classes, images=images, crop=crop)
+    require_kinds(score=score, iou=iou, max_detections=max_detections)
+    require_share(crop)
     limits, stated = Limits(score, iou, max_detections), Setup(**setup)
-    if not 0 < crop <= 1:
-        raise OnnxrepError("--crop must be above 0 and at most 1")
     candidates = _candidates(models)
     wanted = as_names(classes)
     dataset = read_dataset(Path(data), None if images is None else Path(images))
@@ -59,7 +61,7 @@ def evaluate(
             if dataset.task == "detection":
                 tasks.append(_Detection(network, dataset, wanted, stated, limits))
             else:
-                tasks.append(_Classification(network, dataset, wanted, crop))
+                tasks.append(_Classification(network, dataset, wanted, crop or 1.0))
     results = []
     for candidate, task in zip(candidates, tasks):
         with about(candidate.name):

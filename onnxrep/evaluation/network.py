@@ -20,9 +20,11 @@ from onnxrep.graph import Model, ModelSource, load, snapshot
 from onnxrep.heads.head import class_names
 from onnxrep.image_files import read_image
 from onnxrep.images import Fit, ImageInput, Placement
+from onnxrep.option_kinds import require_kinds
 from onnxrep.options import Shapes, StrPath
 from onnxrep.preprocess import Preprocessing
 from onnxrep.progress import track
+from onnxrep.response import require_plausible_range
 from onnxrep.training import to_inference
 
 T = TypeVar("T")
@@ -48,6 +50,12 @@ class Setup:
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
     swap_rb: bool = False
+    pixel_range: int | None = None
+    resample: str | None = None
+    layout: str | None = None
+
+    def __post_init__(self) -> None:
+        require_kinds(**vars(self))
 
     def class_names(self) -> list[str]:
         if self.names is None or isinstance(self.names, list | tuple):
@@ -76,6 +84,9 @@ class Network:
         self.batch = self.form.batch or 1
         is_fixed = model.graph.inputs[0].size
         self.model = model if is_fixed else load(snapshot(model), {self.form.name: self.form.shape(self.batch)})
+        require_plausible_range(self.model, self.form)
+        if setup.layout:
+            self.model.record["layout"] = setup.layout  # for `reader_for`; this copy is never written
         self.stated_names = setup.class_names()
         self._run = run
 
@@ -128,9 +139,13 @@ def exported_sides(model: Model) -> tuple[int, int] | None:
 
 def _image_form(model: Model, setup: Setup, sides: tuple[int, int]) -> ImageInput:
     """The network proper sees RGB unless the user asks for the swap, whether or not a swap was folded into it."""
-    stated, recorded = Preprocessing.stated(setup.mean, setup.std), Preprocessing.recorded(model)
-    form = ImageInput.of(model, replace(stated, swap_rb=recorded.swap_rb) if stated and recorded else stated, sides)
-    return replace(form, steps=replace(form.steps, swap_rb=form.steps.swap_rb != setup.swap_rb))
+    stated = Preprocessing.stated(setup.mean, setup.std, pixel_range=setup.pixel_range)
+    recorded = Preprocessing.recorded(model)
+    if stated and recorded and stated.changes_values:
+        stated = replace(stated, swap_rb=recorded.swap_rb)
+    form = ImageInput.of(model, stated, sides)
+    steps = replace(form.steps, swap_rb=form.steps.swap_rb != bool(setup.swap_rb))
+    return replace(form, steps=steps, resample=setup.resample or form.resample)
 
 
 def _ahead(work: Callable[..., T], items: Sequence[object]) -> Iterator[T]:

@@ -51,7 +51,7 @@ def reader_for(model: Model, size: Size, anchors: Sequence[float] | str | None, 
         note = "The model chooses its own detections, with the thresholds that it was exported with."
         return Reader(_from_listing(listing.name), [listing.name], head.classes if head else expected_classes, note)
     if found is None:
-        return _guess(model, size, expected_classes)
+        return _as_stated(model, size)
     if head is None:
         raise OnnxrepError("the head was exported bare; pass its anchors with --anchors")
     cut_at(model, replace(found, others=[]))
@@ -117,23 +117,34 @@ def _from_listing(name: str) -> Read:
     return read
 
 
-def _guess(model: Model, size: Size, expected_classes: int) -> Reader:
-    """A decoder that cannot be traced, such as a quantized one, is read by the shape of its output."""
-    output = model.graph.outputs[0]
+def _as_stated(model: Model, size: Size) -> Reader:
+    """A decoder that cannot be traced, such as a quantized one, is read only if the user or the exporter says how.
+
+    A shape proves nothing: YOLOX's output has that of YOLOv5's, and holds offsets within cells.
+    """
+    output, names = model.graph.outputs[0], class_names(model)
     shape = output_shape(output)
-    tables = [
-        Table(output.name, axis, classes=fields - 4 - objectness, objectness=objectness)
-        for axis, objectness in ((-1, True), (-2, False), (-1, False))
-        if len(shape) == 3 and (fields := shape[axis] or 0) > 4 + objectness
-    ]
-    tables = [table for table in tables if len(class_names(model)) in (0, table.classes)]
-    if not tables:
+    tables = {
+        layout: Table(output.name, axis, classes=fields - 4 - objectness, objectness=objectness)
+        for layout, axis, objectness in (("yolov5", -1, True), ("yolov8", -2, False))
+        if len(shape) == 3
+        and (fields := shape[axis] or 0) > 4 + objectness
+        and len(names) in (0, fields - 4 - objectness)
+    }
+    is_ultralytics = names and (model.metadata.get("author"), model.metadata.get("task")) == ("Ultralytics", "detect")
+    layout = model.record.get("layout") or ("yolov8" if is_ultralytics else None)
+    if tables and layout is None:
+        raise OnnxrepError(
+            f"the model's decoder is of no known form, so the meaning of {output.name!r} is unknown. If it holds "
+            "centres and sizes in pixels, pass --layout yolov5 for [batch, N, 5 + classes], or yolov8 for "
+            "[batch, 4 + classes, N]"
+        )
+    if layout not in tables:
         sizes = ", ".join(str(size or "?") for size in shape)
         raise OnnxrepError(f"the model is not a detector of a known form: its first output has the shape [{sizes}]")
-    table = min(tables, key=lambda each: (each.classes != expected_classes, shape[each.axis]))
+    table = tables[layout]
     held = f"centre, size, {'objectness, ' * table.objectness}{table.classes} class scores"
-    doubt = f"its decoder is of no known form, so its output is taken to hold {held}"
-    return Reader(_from_table(table, size), [output.name], table.classes, "Read the model's own decoder.", (), doubt)
+    return Reader(_from_table(table, size), [output.name], table.classes, f"Read the output as stated: {held}.")
 
 
 def _checked(scores: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 from onnxrep.errors import OnnxrepError
 
 KEY = "onnxrep"
-VERSION = 1
+VERSION = 2
 
 
 def parse_record(metadata: Mapping[str, str]) -> dict[str, Any]:
@@ -17,13 +17,23 @@ def parse_record(metadata: Mapping[str, str]) -> dict[str, Any]:
         return {}
     try:
         record = json.loads(metadata[KEY])
-        newer = record.pop("version") > VERSION
-        record["kept"] = set() if newer else set(record.get("kept", ()))
+        version = record.pop("version")
+        if version > VERSION:
+            raise OnnxrepError("the model was written by a newer onnxrep; upgrade to read it")
+        if version < 2:
+            _migrate_from_1(record)
+        record["kept"] = set(record.get("kept", ()))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise OnnxrepError(f"the model's {KEY!r} metadata entry is damaged") from None
-    if newer:
-        raise OnnxrepError("the model was written by a newer onnxrep; upgrade to read it")
     return record
+
+
+def _migrate_from_1(record: dict[str, Any]) -> None:
+    """Version 1 had no range. Its readers fed 0 to 255 if any number was above 1, and otherwise 0 to 1."""
+    if steps := record.get("preprocessing"):
+        changes_values = any(steps["mean"]) or any(std != 1 for std in steps["std"])
+        largest = max(map(abs, (*steps["mean"], *steps["std"])))
+        steps["pixel_range"] = 255 if largest > 1 else 1 if changes_values else None
 
 
 def format_record(record: Mapping[str, Any]) -> str:

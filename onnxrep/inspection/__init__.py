@@ -13,7 +13,8 @@ from onnxrep.graph.functions import inline_all
 from onnxrep.inspection.costs import Costs, Layer, count
 from onnxrep.interface import keep_outputs
 from onnxrep.lineup import about, comparable_shapes, flattened, model_names
-from onnxrep.options import Options, Shapes, StrPath
+from onnxrep.option_kinds import require_kinds
+from onnxrep.options import Options, Shapes, StrPath, require_share
 from onnxrep.passes import DEFAULT
 from onnxrep.preprocess import Preprocessing
 from onnxrep.progress import track
@@ -58,13 +59,20 @@ def inspect(
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     swap_rb: bool = False,
+    pixel_range: int | None = None,
+    crop: float | None = None,
+    resample: str | None = None,
 ) -> list[Inspection]:
     """One result for each model. The options are the command line's; the preprocessing is for `calibrate`'s images."""
-    preprocessing = Preprocessing.stated(mean, std, swap_rb)
+    require_kinds(
+        input_shapes=input_shapes, target=target, int8=int8, calibrate=calibrate, crop=crop, resample=resample
+    )
+    require_share(crop)
+    preprocessing = Preprocessing.stated(mean, std, swap_rb, pixel_range)
     if int8 and calibrate is None:
         raise OnnxrepError("--int8 needs --calibrate, with images like those the model will see")
-    if not int8 and (calibrate is not None or preprocessing):
-        raise OnnxrepError("--calibrate, --mean, --std and --swap-rb have no effect without --int8")
+    if not int8 and (calibrate is not None or preprocessing or crop or resample):
+        raise OnnxrepError("--calibrate and the flags that describe its images have no effect without --int8")
     if target is not None:
         from onnxrep.targets import illegal_nodes, load_target
 
@@ -84,7 +92,9 @@ def inspect(
                 from onnxrep.calibration import calibration_samples
                 from onnxrep.int8.simulate import simulate_int8
 
-                result.int8 = simulate_int8(model, calibration_samples(calibrate, model, preprocessing))
+                known = len(model.notes)
+                result.int8 = simulate_int8(model, calibration_samples(calibrate, model, preprocessing, crop, resample))
+                result.notes += model.notes[known:]
         results.append((result, model, shapes))
     for result, model, shapes in track(results, "Finding the blocks"):
         with about(result.model):

@@ -33,7 +33,8 @@ def make_int8_friendly(run: Run) -> None:
     if data is not None:
         from onnxrep.calibration import calibration_samples
 
-        batches = Batches(model, calibration_samples(data, model), MOST_SAMPLES)
+        samples = calibration_samples(data, model, crop=run.options.crop, resample=run.options.resample)
+        batches = Batches(model, samples, MOST_SAMPLES)
     run.apply([split_centre_taps])
     if split := run.driver.rewrites[split_centre_taps.name]:
         model.notes.append(f"For INT8, split the centre taps off {split} of the convolutions.")

@@ -15,7 +15,6 @@ from onnxrep.check.feeds import Feed
 from onnxrep.errors import CannotCheck, OnnxrepError, Refusal
 from onnxrep.extras import install_hint
 from onnxrep.graph import Model
-from onnxrep.images import ImageSamples
 from onnxrep.passes.swap_to_relu import activation_at, swap_to_relu
 from onnxrep.progress import track
 from onnxrep.relu.layers import put_weights
@@ -36,9 +35,7 @@ def swap_and_fit(run: Run, ends: Sequence[str], limit: float) -> tuple[str, Iter
     assert options.calibrate is not None
     if options.budget == inf:
         raise OnnxrepError("--budget must be finite: distillation takes all of it")
-    samples = calibration_samples(options.calibrate, model)
-    if isinstance(samples, ImageSamples):
-        model.notes.append(f"The images of --calibrate were fed at {samples.form}.")
+    samples = calibration_samples(options.calibrate, model, crop=options.crop, resample=options.resample)
     fitted, held_out = _split(samples)
     if (count := len(fitted) + len(held_out)) < ADVISED_SAMPLES:
         model.warnings.append(
@@ -80,7 +77,9 @@ def _require_finite(network: Network, samples: Samples) -> None:
     except CannotCheck as error:
         raise CannotCheck(f"onnxruntime cannot run the model on the samples of --calibrate: {error}") from None
     if not all(np.isfinite(values).all() for values in outputs.values()):
-        raise OnnxrepError("the model gives NaN or infinity on the samples of --calibrate; check --mean and --std")
+        raise OnnxrepError(
+            "the model gives NaN or infinity on the samples of --calibrate; check --mean, --std and --pixel-range"
+        )
 
 
 def _search(run: Run, search: Search, started: float) -> Search:

@@ -150,6 +150,15 @@ def operands(node: Node, allowed: list[str]) -> str | None:
     return None if kind in allowed else f"the target has no {node.op} with {_OPERANDS_IN_WORDS[kind]}"
 
 
+@constraint(list[float], ["Pow"])
+def exponents(node: Node, allowed: list[float]) -> str | None:
+    values, listed = node.inputs[1].value, ", ".join(f"{each:g}" for each in allowed)
+    if values is None:
+        return f"its exponent is computed at run time, and the target has only {listed}"
+    other = next((each for each in values.flat if each not in allowed), None)
+    return None if other is None else f"its exponent is {other:g}, and the target has only {listed}"
+
+
 def operand_kind(node: Node) -> str:
     """How the other inputs relate to the one that has the result's shape."""
     shape = node.output.shape or ()

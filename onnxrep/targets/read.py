@@ -90,11 +90,15 @@ def _is(value: Any, kind: Any, smallest: int) -> bool:
         return isinstance(value, list) and bool(value) and all(_is(item, get_args(kind)[0], 0) for item in value)
     if get_origin(kind) is Literal:
         return value in get_args(kind)
+    if kind is float:
+        return type(value) in (int, float)
     return type(value) is kind and (kind is not int or value >= smallest)
 
 
 def _in_words(kind: Any) -> str:
     if get_origin(kind) is list:
         (item,) = get_args(kind)
-        return "a list of " + ("whole numbers" if item is int else _in_words(item).replace("a list", "lists"))
+        return "a list of " + (
+            {int: "whole numbers", float: "numbers"}.get(item) or _in_words(item).replace("a list", "lists")
+        )
     return ", ".join(map(repr, get_args(kind))) or _IN_WORDS[kind]
