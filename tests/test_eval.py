@@ -127,6 +127,8 @@ def test_other_endings_find_the_same(noisy):
     np.testing.assert_allclose(found(net.model(*anchored(net)[1]), noisy, iou=0.6), expected, atol=1e-2)
     net = image_net()
     rows = net.Concat(*anchored(net)[1], axis=1)
+    with pytest.raises(OnnxrepError, match="--layout does not fit"):  # as YOLOX's offsets within cells
+        found(net.model(net.Mul(rows, np.array([1 / 32] * 4 + [0.9] * 4))), noisy, layout="yolov5")
     untraced = net.model(net.Add(rows, 1e-3))
     with pytest.raises(OnnxrepError, match="pass --layout"):
         found(untraced, noisy)

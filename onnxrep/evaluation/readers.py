@@ -79,11 +79,13 @@ def _from_maps(head: Head) -> Read:
     return read
 
 
-def _from_table(table: Table, size: Size) -> Read:
+def _from_table(table: Table, size: Size, is_traced: bool = True) -> Read:
     def read(outputs: Outputs, place: int, batch: int, limits: Limits, labels: np.ndarray | None) -> Boxes:
         value = outputs[table.tensor]
         rows = table.rows(value[place] if batch > 1 and value.ndim > 2 else value).astype(np.float32, copy=False)
         rows = np.split(rows, batch)[place] if value.ndim == 2 else rows
+        if not is_traced and rows[:, :2].max() < max(size) / 4:  # a grid's centres cover the image
+            raise OnnxrepError(f"the boxes in the output {table.tensor!r} are not in pixels, so --layout does not fit")
         gate = rows[:, 4] if table.objectness else rows[:, 4 : 4 + table.classes].max(axis=1)
         rows = rows[_checked(gate) >= limits.score]
         found = select(table.boxes(rows, size), _checked(table.scores(rows)), limits, labels)
@@ -144,7 +146,9 @@ def _as_stated(model: Model, size: Size) -> Reader:
         raise OnnxrepError(f"the model is not a detector of a known form: its first output has the shape [{sizes}]")
     table = tables[layout]
     held = f"centre, size, {'objectness, ' * table.objectness}{table.classes} class scores"
-    return Reader(_from_table(table, size), [output.name], table.classes, f"Read the output as stated: {held}.")
+    return Reader(
+        _from_table(table, size, is_traced=False), [output.name], table.classes, f"Read the output as stated: {held}."
+    )
 
 
 def _checked(scores: np.ndarray) -> np.ndarray:
