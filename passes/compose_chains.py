@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from onnxrep.algebra import ReadsPastEdge
 from onnxrep.algebra.rounding import LosesTerm
 from onnxrep.errors import Refusal
@@ -35,14 +33,15 @@ def compose_chains(node: Node, new: Draft) -> Tensor | None:
             return emission.build(new)
         except Refusal as refusal:
             unbuilt.append(str(refusal))
-    if unbuilt or (reasons and (node.op in WEIGHTED_OPS or node.op == "Concat")) or str(LosesTerm()) in reasons:
+    if unbuilt or (reasons and (node.op in WEIGHTED_OPS or node.op == "Concat")):
         raise Refusal([*unbuilt, *reasons][0])
     return None
 
 
-def _candidates(end: Tensor, axis: int, reasons: list[str]) -> Iterator[tuple[Path, Plan]]:
+def _candidates(end: Tensor, axis: int, reasons: list[str]) -> list[tuple[Path, Plan]]:
     """Each stretch of the chain that ends here and is cheaper as one operator."""
     steps: list[Path] = []
+    found: dict[int, tuple[Path, Plan]] = {}  # by the number of steps
     try:
         for step in steps_into(end, axis):
             steps.insert(0, step)
@@ -51,11 +50,15 @@ def _candidates(end: Tensor, axis: int, reasons: list[str]) -> Iterator[tuple[Pa
             try:
                 path = in_series(steps)
                 if emission := cheaper_plan(path):
-                    yield path, emission
+                    found[len(steps)] = path, emission
             except ReadsPastEdge:
                 raise
+            except LosesTerm as refusal:  # a shorter stretch that moves a shift cannot see what that shift cancels
+                found = {n: each for n, each in found.items() if not any(s.affine.bias.any() for s in steps[-n:-1])}
+                reasons.append(str(refusal))
             except Refusal as refusal:
                 reasons.append(str(refusal))
     except Refusal as refusal:
         if steps:
             reasons.append(str(refusal))
+    return list(found.values())

@@ -11,7 +11,7 @@ from onnxrep.algebra.rounding import LosesTerm, is_guard, require_shift_survives
 from onnxrep.errors import Refusal
 from onnxrep.graph import Draft, Node, Tensor
 from onnxrep.graph.ir import RESHAPE_OPS
-from onnxrep.regions import POINTWISE_OPS, foldable, per_channel, weights_of
+from onnxrep.regions import POINTWISE_OPS, foldable, per_channel, scale_and_shift, weights_of
 from onnxrep.regions.path import epsilon
 from onnxrep.regions.resize import RESIZE_OPS, repetition
 from onnxrep.rules import rule
@@ -98,6 +98,9 @@ def _require_constant_survives(term: Tensor, bias: np.ndarray, scale: np.ndarray
         own = _rows(layer, weights_of(layer.inputs[1]))
         if prod(shape[:-1]) == 1:
             rows, shape = own, (*shape[:-1], len(own))
+    elif layer and layer.op in ("Mul", "Div") and (form := scale_and_shift(layer)):
+        shape = np.broadcast_shapes(shape, form.scale.shape)
+        rows = np.broadcast_to(form.scale, shape).reshape(-1, 1)
     bias, scale, shift = (np.broadcast_to(values, shape).ravel() for values in (bias, scale, shift))
     require_shift_survives(lambda: rows, bias, scale, shift, epsilon(term))
 

@@ -81,13 +81,14 @@ class Arithmetic:
         return y
 
 
-@given(st.integers(0, 2**32), st.integers(2, 5), st.sampled_from([np.float32, np.float32, np.float16]))
+@given(st.integers(0, 2**32), st.integers(2, 5), st.sampled_from([np.float32, np.float32, np.float16]), st.booleans())
 @settings(max_examples=300)
-def test_every_element_keeps_what_the_source_keeps(seed, steps, dtype):
+def test_every_element_keeps_what_the_source_keeps(seed, steps, dtype, lowered):
     with np.errstate(all="ignore"):
         y = (arithmetic := Arithmetic(seed, dtype)).grow(steps)
     assume(arithmetic.in_range)
-    result, _ = onnxrep.fuse(arithmetic.net.model(y.name), verify=False)
+    options = {"target": "nnie", "allow_illegal": True} if lowered else {}
+    result, _ = onnxrep.fuse(arithmetic.net.model(y.name), verify=False, **options)
     (actual,) = run(result, {"x": arithmetic.feed.astype(dtype)})
     allowed = arithmetic.tolerance * np.abs(y.exact) + y.error
     assert (np.abs(actual - y.exact) <= allowed).all()

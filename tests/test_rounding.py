@@ -59,6 +59,11 @@ KEPT = {
     "prior after a ConvTranspose": (lambda n: n.Add(n.ConvTranspose(n.x, 1e9 * EYE, np.full(4, -1e9)), PRIOR), MASK),
     "prior as a branch": (lambda n: n.Add(n.Mul(n.Sub(1.0, n.x), -1e9), n.Mul(n.x, PRIOR)), MASK),
     "prior in a nest": (lambda n: n.Add(n.Sub(n.Mul(n.x, 1e9), 1e9), n.Mul(n.x, PRIOR)), MASK),
+    "prior after a mask for each channel": (
+        lambda n: n.Add(n.Sub(n.Mul(n.x, 9.9 * PRIOR), 9.9 * PRIOR), PRIOR / 1e6),
+        MASK,
+    ),
+    "prior beside two masks": (lambda n: n.Sum(n.Sub(n.x, 1.0), n.Sub(n.x, 1.0), n.Mul(n.x, 1e-8)), MASK),
     "mask before a layer": (lambda n: n.conv(n.Mul(n.Sub(1.0, n.x), -1e9), kernel=1), ONES),
     "mask before a Flatten": (lambda n: flat(n, n.Sub(1.0, n.x)), ONES),
     "offset": (lambda n: n.Mul(n.Mul(n.Sub(n.x, 1e6), 0.3), 0.7), 1e6 + MASK),

@@ -120,12 +120,14 @@ def _picks(rows: np.ndarray) -> bool:
 
 def require_others_survive(branch: Affine, others: Sequence[Affine], epsilon: float) -> None:
     """Refuse a sum in which the other branches are all that is left at a root of this one, and would be lost."""
-    carried = np.abs(branch.bias) / widest_ratio(epsilon)
-    rest = sum(np.abs(other.bias) for other in others)
-    if not (carried > rest).any():
+    is_simple = branch.is_diagonal  # its weights cost nothing to read; a kernel's are read only if its bias stands out
+    if not is_simple and (np.abs(branch.bias) <= widest_ratio(epsilon) * sum(np.abs(m.bias) for m in others)).all():
         return
-    roots = exact_roots(branch.weight(), branch.bias, epsilon)
-    if roots.any():
-        rest += roots * sum(other.of_uniform(np.ones(other.channels_in), magnitudes=True) for other in others)
-        if ((roots > 0) & (rest > 0) & (carried > rest)).any():
-            raise LosesTerm
+    if not (roots := exact_roots(branch.weight(), branch.bias, epsilon)).any():
+        return
+    rest = np.zeros(len(roots))
+    for other in others:
+        cancels_too = np.isclose(exact_roots(other.weight(), other.bias, epsilon), roots, _WHOLE, 0)
+        rest += ~cancels_too * (np.abs(other.bias) + roots * other.of_uniform(np.ones(other.channels_in), True))
+    if ((roots > 0) & (rest > 0) & (np.abs(branch.bias) > widest_ratio(epsilon) * rest)).any():
+        raise LosesTerm
