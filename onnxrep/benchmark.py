@@ -15,7 +15,7 @@ import onnxruntime as ort
 
 from onnxrep.check import Inputs, Runner, require_runnable
 from onnxrep.check.feeds import Feed, InputData
-from onnxrep.errors import CannotCheck, OnnxrepError
+from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model, ModelSource, load, snapshot
 from onnxrep.graph.inputs import by_input_name
 from onnxrep.graph.runtime import OPTIMIZATION_LEVELS
@@ -23,7 +23,6 @@ from onnxrep.lineup import about, comparable_shapes, flattened, model_names
 from onnxrep.options import Shapes
 from onnxrep.progress import track
 from onnxrep.report import plain
-from onnxrep.summary import shape_in_words
 from onnxrep.training import to_inference
 
 SECONDS_EACH = 1.0
@@ -133,7 +132,7 @@ def bench(
             runner = _runner(model, result)
             given = by_input_name(input_shapes or {}, [each.name for each in runner.inputs], "--input-shape")
             shapes = _with_batch(model, comparable_shapes(model, lineup), batch) | given
-            feed = _accepted_feed(runner, Inputs.for_model(model, shapes, input_data))
+            feed = Inputs.for_model(model, shapes, input_data).accepted_by(runner, "it", "--input-shape")
             if batch not in (None, _batch_of(feed)):
                 raise OnnxrepError(f"--batch is {batch}, but the given input holds {_batch_of(feed)} samples")
         if runner.single:
@@ -174,17 +173,6 @@ def _with_batch(model: Model, shapes: dict[str, list[int]], batch: int | None) -
         raise OnnxrepError(f"its batch size is fixed at {fixed}; export it with a dynamic one to use --batch {batch}")
     batched = {tensor.name for tensor in inputs if batch and tensor.shape and tensor.shape[0] is None}
     return {name: [batch or 1, *shape[1:]] if name in batched else shape for name, shape in shapes.items()}
-
-
-def _accepted_feed(runner: Runner, inputs: Inputs) -> Feed:
-    for feed in next(inputs.rounds(runner.inputs)):
-        try:
-            runner(feed)
-            return feed
-        except CannotCheck as error:
-            sizes = ", ".join(shape_in_words(np.shape(value)) for value in feed.values())
-            failure = f"onnxruntime cannot run it at {sizes} (--input-shape and --input-data choose the input): {error}"
-    raise CannotCheck(failure)
 
 
 def _batch_of(feed: Feed) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from itertools import cycle
+from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -18,13 +19,31 @@ from onnxrep.rules import Pass, Phase
 _LARGEST_SKETCH = 64  # nodes
 
 
+class Step(NamedTuple):
+    """A rewrite, by its pass and the tensor that it replaced. None stands for every tensor."""
+
+    pass_name: str
+    tensor: str | None
+
+
 class Driver:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.rewrites: Counter[str] = Counter()
         self.blocks: list[Block] = []
+        self.steps: list[Step] = []
+        self.removed: list[Node] = []
+        self.left_out: set[Step] = set()
+        self.most_steps: int | None = None  # to stop part of the way, in the search for a faulty rewrite
         self._refusals: dict[tuple[str, Node], str] = {}
         self._budget = 0
+
+    def copy(self, model: Model | None = None) -> Driver:
+        """With the same history. On another model, the refusals at this one's nodes no longer stand."""
+        other = Driver(model or self.model)
+        other.rewrites, other.blocks, other.steps = self.rewrites.copy(), [*self.blocks], [*self.steps]
+        other.left_out = self.left_out
+        return other
 
     def run(self, passes: Sequence[Pass]) -> None:
         """Sweep with each pass in turn, until a whole round changes nothing."""
@@ -71,13 +90,22 @@ class Driver:
                 node.rank = rank
         return changed
 
+    def _has_stopped(self, current: Pass, most: int) -> bool:
+        is_midway = current.together and bool(self.steps) and self.steps[-1].pass_name == current.name
+        return len(self.steps) >= most and not is_midway
+
     def _try(self, current: Pass, node: Node) -> list[Node] | None:
+        if self.most_steps is not None and self._has_stopped(current, self.most_steps):
+            return None
         draft = Draft(node.graph)
         self._refusals.pop((current.name, node), None)
         try:
             results = current.rewrite(node, draft)
             if results is None:
                 return None
+            step = Step(current.name, node.output.name)
+            if self.left_out and (step in self.left_out or step._replace(tensor=None) in self.left_out):
+                raise Refusal("its rewrite failed the check")
             edit = commit(draft, node, [results] if isinstance(results, Tensor) else results)
         except Refusal as refusal:
             self._refusals[current.name, node] = str(refusal)
@@ -88,6 +116,8 @@ class Driver:
             return None
         added, removed = edit
         self.rewrites[current.name] += 1
+        self.steps.append(step)
+        self.removed += removed
         self._budget -= 1
         if self._budget < 0:
             raise OnnxrepError(f"{current.name} does not come to an end: it, or another pass, undoes its rewrites")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from onnxrep.report import Report
+    from onnxrep.report import Difference, Report
 
 
 class OnnxrepError(Exception):
@@ -30,6 +30,10 @@ class Mismatch(Rejected):
     """The result does not compute what the source does."""
 
     exit_code = 1
+
+    @property
+    def difference(self) -> Difference | None:
+        return self.report.check.mismatch if self.report.check else None
 
 
 class IllegalNodes(Rejected):

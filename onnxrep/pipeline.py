@@ -11,6 +11,7 @@ from onnxrep.interface import keep_outputs
 from onnxrep.options import Options
 from onnxrep.passes import DEFAULT
 from onnxrep.preprocess import Preprocessing, insert_preprocessing
+from onnxrep.recovery import Stage, run_exactly
 from onnxrep.report import Report
 from onnxrep.rules import Phase
 from onnxrep.run import Run
@@ -30,47 +31,56 @@ def run_pipeline(source: ModelSource, options: Options) -> Outcome:
 
         target = load_target(options.target)
     run = Run(load(source, options.input_shapes), options)
-    model, own = run.model, run.select.own
+    own = run.select.own
 
-    to_inference(model)
-    if options.outputs:
-        keep_outputs(model, options.outputs)
-    if options.cut_head:
-        from onnxrep.heads import cut_head
+    def shape(model: Model) -> None:
+        to_inference(model)
+        if options.outputs:
+            keep_outputs(model, options.outputs)
+        if options.cut_head:
+            from onnxrep.heads import cut_head
 
-        cut_head(model, options.anchors)
-    if preprocessing:
-        insert_preprocessing(model, preprocessing)
-    run.rebase()
+            cut_head(model, options.anchors)
+        if preprocessing:
+            insert_preprocessing(model, preprocessing)
 
-    run.apply([*DEFAULT, *(each for each in own if each.exact and each.phase <= Phase.MERGE)])
-    if not options.int8_friendly:
-        warn_of_extreme_centres(model, run.driver.blocks)
+    def merge(run: Run) -> None:
+        run.apply([*DEFAULT, *(each for each in own if each.exact and each.phase <= Phase.MERGE)])
+        if not options.int8_friendly:
+            warn_of_extreme_centres(run.model, run.driver.blocks)
+
+    run.begin(shape)
+    exact: list[Stage] = [merge]
     if approximations := run.select([each for each in own if not each.exact]):
-        run.check()
+        run_exactly(run, exact)
         run.apply(approximations)
         run.rebase()
-        model.notes.append(f"Not checked, as they are approximate: {', '.join(each.name for each in approximations)}.")
+        names = ", ".join(each.name for each in approximations)
+        run.model.notes.append(f"Not checked, as they are approximate: {names}.")
+        exact = []
     if options.relu:
         from onnxrep.relu import swap_activations
 
+        run_exactly(run, exact)
         swap_activations(run)
+        exact = [lambda run: run.apply(DEFAULT)]  # a scale can pass a Relu, where it could not pass a SiLU
     if options.int8_friendly:
         from onnxrep.int8.remedies import make_int8_friendly
 
-        make_int8_friendly(run)
-    run.apply([each for each in own if each.exact and each.phase > Phase.MERGE])
+        exact.append(make_int8_friendly)
+    exact.append(lambda run: run.apply([each for each in own if each.exact and each.phase > Phase.MERGE]))
     if options.target is not None:
         from onnxrep.targets.lowering import lower
 
-        lower(run, target)
+        exact += [lambda run: lower(run, target), _require_legal]
+    run_exactly(run, exact)
+    result = run.checked or snapshot(run.model)
+    return Outcome(run.model, result, run.summarise(result))
 
-    result = snapshot(model)
-    if run.report.illegal and not options.allow_illegal:
+
+def _require_legal(run: Run) -> None:
+    if run.report.illegal and not run.options.allow_illegal and run.driver.most_steps is None:
         hints = {entry.hint for entry in run.report.illegal}
         advice = f"{hints.pop()}, or " if len(hints) == 1 and all(hints) else ""
         advice += "--allow-illegal writes the model anyway"
-        message = f"the target cannot run {len(run.report.illegal)} of the nodes; {advice}"
-        raise IllegalNodes(message, run.summarise(result))
-    run.check(result)
-    return Outcome(model, result, run.summarise(result))
+        raise IllegalNodes(f"the target cannot run {len(run.report.illegal)} of the nodes; {advice}", run.summarise())

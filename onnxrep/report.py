@@ -93,6 +93,7 @@ class Check:
     input_shapes: list[dict[str, list[int]]] = field(default_factory=list)
     mismatch: Difference | None = None  # the first tensor that differs
     notes: list[str] = field(default_factory=list)
+    unexercised: list[str] = field(default_factory=list)  # bounds and branches that no input reached
 
     @property
     def passed(self) -> bool:
@@ -106,7 +107,8 @@ class Check:
             name: max(getattr(self, name), getattr(earlier, name))
             for name in ("max_absolute", "max_relative", "tensors")
         }
-        return replace(self, notes=list(dict.fromkeys(earlier.notes + self.notes)), **worst)
+        unexercised = list(dict.fromkeys(earlier.unexercised + self.unexercised))
+        return replace(self, notes=list(dict.fromkeys(earlier.notes + self.notes)), unexercised=unexercised, **worst)
 
     def to_dict(self) -> dict[str, Any]:
         return plain(self)

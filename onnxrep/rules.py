@@ -35,6 +35,7 @@ class Pass:
     phase: Phase
     exact: bool = True
     users_first: bool = False  # sweep from the outputs to the inputs
+    together: bool = False  # its rewrites are exact only as a whole
 
     @property
     def summary(self) -> str:
@@ -48,7 +49,11 @@ class Pass:
 
 
 def rule(
-    ops: Iterable[str] | None = None, phase: Phase = Phase.MERGE, exact: bool = True, users_first: bool = False
+    ops: Iterable[str] | None = None,
+    phase: Phase = Phase.MERGE,
+    exact: bool = True,
+    users_first: bool = False,
+    together: bool = False,
 ) -> Callable[[Rewrite], Pass]:
     """Make a pass of `rewrite(node, new)`, named after it.
 
@@ -59,6 +64,6 @@ def rule(
     def define(rewrite: Rewrite) -> Pass:
         kinds = None if ops is None else frozenset([ops] if isinstance(ops, str) else ops)
         name = rewrite.__name__.replace("_", "-")
-        return Pass(name, inspect.getdoc(rewrite) or "", rewrite, kinds, phase, exact, users_first)
+        return Pass(name, inspect.getdoc(rewrite) or "", rewrite, kinds, phase, exact, users_first, together)
 
     return define

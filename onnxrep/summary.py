@@ -47,7 +47,13 @@ def check_lines(check: Check | None) -> list[str]:
         f"Check passed on {check.tensors} tensors{at}: largest error {check.max_absolute:.1e} absolute, "
         f"{check.max_relative:.1e} relative (tolerance {check.tolerance:g}).",
         *check.notes,
+        *([_unexercised(check.unexercised)] if check.unexercised else []),
     ]
+
+
+def _unexercised(places: Sequence[str]) -> str:
+    more = f" and {len(places) - 3:,} more" if len(places) > 3 else ""
+    return f"No input reached {', '.join(places[:3])}{more}; --input-data can give one that does."
 
 
 def by_reason(entries: Iterable[Unmerged]) -> dict[str, list[str]]:

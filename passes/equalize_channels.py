@@ -12,7 +12,7 @@ from onnxrep.rules import Phase, rule
 Scales = Mapping[Node, tuple[np.ndarray, np.ndarray]]  # of a layer's input channels and of its output channels
 
 
-@rule(("Conv", "Gemm"), Phase.LOWER)
+@rule(("Conv", "Gemm"), Phase.LOWER, together=True)
 def equalize_channels(node: Node, new: Draft, scales: Scales | None = None) -> Tensor | None:
     """For INT8, scale each channel in the layer that writes it, and back in those that read it.
 

@@ -79,18 +79,46 @@ def test_verify_judges_each_field_of_a_detector_on_its_own_scale():
     assert not onnxrep.verify(first, second).passed
 
 
-@pytest.mark.parametrize("damped", [True, False])
-def test_amplified_rounding_is_forgiven_inside_but_never_at_an_output(damped):
+def warp(net, y):
+    grid = net.Transpose(net.conv(y, cout=2), perm=[0, 2, 3, 1])
+    return net.GridSample(net.normal(1, 1, 2000, 2000), net.Tanh(grid))
+
+
+MAGNIFIERS = {
+    "sine": lambda n, y: n.repvgg(n.Sin(n.Mul(n.Tanh(y), 1e4))),
+    "depth": lambda n, y: n.Reciprocal(n.Add(n.Relu(y), 1e-6)),
+    "root": lambda n, y: n.Pow(n.Clip(y, 0.0, 1.0), 0.1),
+    "warp": warp,
+}
+
+
+@pytest.mark.parametrize("name", MAGNIFIERS)
+def test_magnified_rounding_is_forgiven_and_hides_no_wrong_weight(name):
+    net = Net((1, 4, 256, 256), opset=16)
+    source = net.model(MAGNIFIERS[name](net, net.repvgg(net.x)))
+    result, report = onnxrep.fuse(source)
+    assert "BatchNormalization" not in ops(result) and not report.warnings
+    assert onnxrep.verify(source, result).passed
+    with pytest.raises(onnxrep.Mismatch, match="spoil"):
+        onnxrep.fuse(source, passes=[spoil])
+    assert not onnxrep.verify(source, onnxrep.fuse(source, passes=[spoil], verify=False).model).passed
+
+
+def test_a_stated_tolerance_is_not_widened():
     net = Net()
-    amplified = net.repvgg(net.Sin(net.Mul(net.Tanh(net.repvgg(net.x)), 1e4)))
-    source = net.model(net.Add(net.Tanh(amplified), net.Exp(net.Mul(net.x, 10.0))) if damped else amplified)
-    if damped:
-        check = onnxrep.fuse(source).report.check
-    else:
-        with pytest.raises(onnxrep.Mismatch) as caught:
-            onnxrep.fuse(source)
-        check = caught.value.report.check
-    assert check.passed == damped and "amplifies rounding" in check.notes[0]
+    source = net.model(MAGNIFIERS["sine"](net, net.repvgg(net.x)))
+    result, report = onnxrep.fuse(source)
+    assert "magnifies rounding" in report.check.notes[0] and not onnxrep.verify(source, result, tolerance=1e-4).passed
+
+
+def test_one_weight_that_is_off_by_a_hundredth_is_caught():
+    net = Net((1, 4, 128, 128))
+    source = net.model(MAGNIFIERS["depth"](net, net.conv(net.x)))
+    other = type(source).FromString(source.SerializeToString())
+    weight = numpy_helper.to_array(source.graph.initializer[0]).copy()
+    weight.flat[np.abs(weight).argmax()] *= 1.01
+    other.graph.initializer[0].CopyFrom(numpy_helper.from_array(weight, "w0"))
+    assert not onnxrep.verify(source, other).passed
 
 
 def test_a_result_too_new_for_onnxruntime_is_no_mismatch():

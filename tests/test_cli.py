@@ -56,10 +56,15 @@ def test_the_inputs_of_the_check_can_be_given(cli, source):
     assert "at 3x4x9x10" in cli("fuse", source, "out.onnx", "--test-input-shape", "x:3,4,9,10").out
 
 
-def test_a_mismatch_exits_with_1_and_keeps_the_old_output(cli, source):
+def fill_with_zeros(proto, tensor, payloads):
+    proto.CopyFrom(onnx.helper.make_tensor(tensor.name, tensor.dtype, tensor.shape, [0] * tensor.size))
+
+
+def test_a_mismatch_exits_with_1_and_keeps_the_old_output(cli, source, monkeypatch):
+    monkeypatch.setattr("onnxrep.graph.save._fill_tensor", fill_with_zeros)
     onnx.save(source, "out.onnx")
-    status, _, err = cli("fuse", source, "out.onnx", "--tolerance", "1e-12")
-    assert status == 1 and "merge-branches" in err and onnx.load("out.onnx") == source
+    status, _, err = cli("fuse", source, "out.onnx")
+    assert status == 1 and "differs" in err and onnx.load("out.onnx") == source
 
 
 def test_the_output_may_be_the_input(cli, source):

@@ -209,8 +209,8 @@ def test_the_check_catches_scales_that_do_not_cancel(monkeypatch):
 
     monkeypatch.setattr(channels, "_POOLS", ("Tanh",))
     net = Net()
-    with pytest.raises(onnxrep.Mismatch):
-        onnxrep.fuse(net.model(net.conv(net.Tanh(net.conv(net.x)))), int8_friendly=True)
+    _, report = fused(net.model(net.conv(net.Tanh(net.conv(net.x)))), int8_friendly=True)
+    assert "Left out equalize-channels" in report.warnings[0] and not report.rewrites
 
 
 def test_the_result_can_be_lowered():

@@ -60,7 +60,7 @@ def _float_gap(expected: np.ndarray, actual: np.ndarray, by_field: bool, jitter:
         absolute = float(difference.max())
     if not absolute:
         return Gap(0, 0, int(compared))
-    rows = _row_axes(expected.shape) if by_field else None
+    rows = row_axes(expected.shape) if by_field else None
     lowest, highest = expected.min(rows), expected.max(rows)
     scale = np.maximum(highest, -lowest)
     is_probability = (lowest >= 0) & (highest <= 1)
@@ -72,7 +72,7 @@ def _float_gap(expected: np.ndarray, actual: np.ndarray, by_field: bool, jitter:
     return Gap(absolute, float(np.where(excess > 0, excess / scale, 0).max()), int(compared))
 
 
-def _row_axes(shape: tuple[int, ...]) -> tuple[int, ...] | None:
+def row_axes(shape: tuple[int, ...]) -> tuple[int, ...] | None:
     """All axes but that of the fields: [boxes, fields], [batch, boxes, fields], [batch, fields, boxes] or a grid."""
     if len(shape) == 3 and max(shape[1:]) >= _FEWEST_ROWS:
         return (0, 1) if shape[1] >= shape[2] else (0, 2)

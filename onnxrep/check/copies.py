@@ -16,22 +16,22 @@ _DEFAULT_DOMAIN = ("", "ai.onnx")
 _WIDELY_KNOWN_OPSET, _WIDELY_KNOWN_IR = 21, 10
 
 
-def _messages(message: Message) -> Iterator[Message]:
+def messages(message: Message) -> Iterator[Message]:
     yield message
     for field, value in message.ListFields():
         if field.message_type is not None:
             for inner in [value] if isinstance(value, Message) else value:
-                yield from _messages(inner)
+                yield from messages(inner)
 
 
 def has_doubles(model: Snapshot) -> bool:
-    tensors = (inner for inner in _messages(model.skeleton) if isinstance(inner, TensorProto))
+    tensors = (inner for inner in messages(model.skeleton) if isinstance(inner, TensorProto))
     return any(tensor.data_type == TensorProto.DOUBLE for tensor in tensors)
 
 
 def as_single(model: Snapshot) -> Snapshot:
     model = model.copy()
-    for message in list(_messages(model.skeleton)):
+    for message in list(messages(model.skeleton)):
         if isinstance(message, TensorProto) and message.data_type == TensorProto.DOUBLE:
             if message.name in model.payloads:
                 model.payloads[message.name] = to_array(model.payloads[message.name]).astype(np.float32)
@@ -55,9 +55,9 @@ def with_oldest_versions(model: Snapshot) -> Snapshot | None:
     onnx is often ahead of onnxruntime, and gives a new model its own newest versions.
     """
     model = model.copy()
-    messages = list(_messages(model.skeleton))
-    stamps = [m for m in messages if isinstance(m, onnx.OperatorSetIdProto) and m.domain in _DEFAULT_DOMAIN]
-    ops = {m.op_type for m in messages if isinstance(m, onnx.NodeProto) and m.domain in _DEFAULT_DOMAIN}
+    parts = list(messages(model.skeleton))
+    stamps = [m for m in parts if isinstance(m, onnx.OperatorSetIdProto) and m.domain in _DEFAULT_DOMAIN]
+    ops = {m.op_type for m in parts if isinstance(m, onnx.NodeProto) and m.domain in _DEFAULT_DOMAIN}
     if len({stamp.version for stamp in stamps}) != 1:
         return None
     if (opset := stamps[0].version) <= _WIDELY_KNOWN_OPSET and model.skeleton.ir_version > _WIDELY_KNOWN_IR:

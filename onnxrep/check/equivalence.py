@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
-from onnxrep.check.compare import Gap, gap
-from onnxrep.check.feeds import Feed, Inputs, minds_the_sign
-from onnxrep.check.runner import Runner, computed
+from onnxrep.check.compare import Gap
+from onnxrep.check.extremes import extreme_feeds
+from onnxrep.check.feeds import Feed, Inputs, first_accepted
+from onnxrep.check.pair import Pair, Values
 from onnxrep.check.watch import Watch
 from onnxrep.errors import CannotCheck
 from onnxrep.graph import Snapshot
@@ -25,16 +27,30 @@ def check(
     names: tuple[str, str] = ("the source", "the result"),
 ) -> Check:
     """Compare the outputs, by position, and the watched tensors that both models have. Raises CannotCheck."""
+    watch.excuses_rounding = tolerance is None
     comparison = _Comparison(source, result, watch, watch.tolerance if tolerance is None else tolerance, names)
-    needs_negatives = minds_the_sign(source) or minds_the_sign(result)
-    for feeds in inputs.rounds(comparison.reference.inputs):
-        if accepted := comparison.first_accepted(feeds):
-            comparison.outcome.input_shapes.append({name: list(np.shape(v)) for name, v in accepted[0].items()})
-            comparison.run(*accepted)
-            if needs_negatives and comparison.outcome.passed and (signed := inputs.signed(accepted[0])):
-                comparison.run_if_defined(signed)
-        if comparison.outcome.mismatch:
-            return comparison.outcome
+    outcome, reference = comparison.outcome, comparison.pair.reference
+    accepted: list[Feed] = []
+    for feeds in inputs.rounds(reference.inputs):
+        try:
+            found = first_accepted(reference, feeds, names[0])
+        except CannotCheck:
+            if not accepted:
+                raise
+            outcome.notes.append("The model accepted no second input size, so it was checked at one.")
+            continue
+        if found:
+            accepted.append(found[0])
+            outcome.input_shapes.append({name: list(np.shape(value)) for name, value in found[0].items()})
+            comparison.run(*found)
+            del found
+        if outcome.mismatch:
+            return outcome
+    comparison.require_finite_values()
+    for feed in extreme_feeds(accepted[0], inputs, watch, comparison.is_complete) if watch.needs_extremes else ():
+        comparison.run_where_defined(feed)
+        if outcome.mismatch:
+            return outcome
     return comparison.conclude()
 
 
@@ -42,111 +58,45 @@ class _Comparison:
     def __init__(
         self, source: Snapshot, result: Snapshot, watch: Watch, tolerance: float, names: Sequence[str]
     ) -> None:
-        self.result, self.watch, self.names = result, watch, names
-        known = {name for node in source.skeleton.graph.node for name in node.output}
-        self.outputs = {b.name: a.name for a, b in zip(source.skeleton.graph.output, result.skeleton.graph.output)}
-        self.probes = [name for name in watch.tensors if name in known]
-        self.choices = [name for name in watch.choices if name in known]
-        self.pairs = {name: name for name in self.probes} | self.outputs
+        self.watch, self.names, self.outcome = watch, names, Check(tolerance)
         try:
-            self.reference = Runner(source, [*self.probes, *self.choices], once=True)
+            self.pair = Pair(source, result, watch, tolerance, self.outcome.notes)
         except CannotCheck as error:
             raise CannotCheck(f"onnxruntime cannot load {names[0]}: {error}") from None
-        self.candidate: Runner | None = None
         self.finite: set[str] = set()
-        self.outcome = Check(tolerance)
 
-    def first_accepted(self, feeds: Iterator[Feed]) -> tuple[Feed, dict[str, Any]] | None:
-        errors = []
-        for feed in feeds:
-            try:
-                return feed, self.reference(feed)
-            except CannotCheck as error:
-                errors.append(error)
-        if errors and not self.outcome.input_shapes:
-            hint = "if it needs certain inputs, give --test-input-shape or --input-data"
-            raise CannotCheck(f"onnxruntime cannot run {self.names[0]} ({hint}): {errors[0]}")
-        if errors:
-            self.outcome.notes.append("The model accepted no second input size, so it was checked at one.")
-        return None
+    def is_complete(self) -> bool:
+        return not self.pair.unreached
 
-    def run_if_defined(self, feed: Feed) -> None:
-        """Compare on an input that may lie outside the source's domain, as a negative one does for a logarithm."""
+    def run_where_defined(self, feed: Feed) -> None:
+        """An extreme input may lie outside the source's domain, as a negative one does for a logarithm."""
         try:
-            expected = self.reference(feed)
+            expected = self.pair.reference(feed)
         except CannotCheck:
             return
-        if all(np.isfinite(v).all() for v in expected.values() if isinstance(v, np.ndarray) and v.dtype.kind == "f"):
-            self.run(feed, expected)
+        pairs = self.pair.names
+        if defined := list(takewhile(lambda name: _is_finite(expected[pairs[name]]), pairs)):
+            self.run(feed, expected, defined)
 
-    def run(self, feed: Feed, expected: Mapping[str, Any]) -> None:
-        outcome, single = self.outcome, self.reference.single
+    def run(self, feed: Feed, expected: Values, compared: Sequence[str] | None = None) -> None:
+        outcome, pair = self.outcome, self.pair
         try:
-            self.candidate = self.candidate or Runner(self.result, self.probes, single=single, once=True)
-            feed = {mine.name: feed[theirs.name] for mine, theirs in self._input_pairs(self.candidate)}
-            gaps = self._gaps(expected, self.candidate(feed))
-            fed, wrong_choices = {name: expected[name] for name in self.choices}, {}
-            if fed and self._exceeds(gaps):
-                gaps = self._gaps(expected, Runner(self.result, self.probes, fed, single, once=True)(feed | fed))
-                wrong_choices = self._wrong_choices(expected, feed)
-                if not wrong_choices:
-                    outcome.notes.append("Choices that rounding or chance can flip, such as TopK's, were held equal.")
-            if self._exceeds(gaps):
-                gaps |= self._gaps_of_each_region(expected, feed, gaps)
-            gaps |= wrong_choices
+            gaps, faults = pair.judge(feed, expected, compared or list(pair.names))
         except CannotCheck as error:
-            if self.reference.restamped and self.candidate is None:
+            if pair.reference.restamped and not pair.has_loaded_result:
                 raise CannotCheck(f"onnxruntime cannot load {self.names[1]}, as its opset is too new for it") from None
             outcome.mismatch = Difference("", None, f"onnxruntime cannot run {self.names[1]}: {error}")
             return
         self.finite |= {name for name, found in gaps.items() if found.compared}
-        outcome.max_absolute = max(outcome.max_absolute, *(found.absolute for found in gaps.values()))
-        outcome.max_relative = max(outcome.max_relative, *(found.relative for found in gaps.values()))
         outcome.tensors = len(self.finite)
-        for name, found in gaps.items():
-            if found.relative > outcome.tolerance:
-                outcome.mismatch = Difference(name, self._blame(name), _describe(found, outcome.tolerance))
-                return
-
-    def _exceeds(self, gaps: Mapping[str, Gap]) -> bool:
-        return any(found.relative > self.outcome.tolerance for found in gaps.values())
-
-    def _wrong_choices(self, expected: Mapping[str, Any], feed: Feed) -> dict[str, Gap]:
-        """Rounding excuses a choice only if the result makes the source's own, given the source's values."""
-        made = [name for name in self.choices if name not in self.watch.draws]
-        grounds = {b: expected[a] for b, a in self.pairs.items() if b in self.watch.grounds and b not in feed}
-        fed = {name: value for name, value in grounds.items() if isinstance(value, np.ndarray)}
-        fed |= {name: expected[name] for name in self.choices}
-        actual = Runner(self.result, list(map(computed, made)), fed, self.reference.single, once=True)(feed | fed)
-        gaps = {name: gap(expected[name], actual[computed(name)]) for name in made}
-        return {name: found for name, found in gaps.items() if found.relative > self.outcome.tolerance}
-
-    def _gaps_of_each_region(self, expected: Mapping[str, Any], feed: Feed, gaps: Mapping[str, Gap]) -> dict[str, Gap]:
-        """Rounding adds up through a deep network, so an inner tensor is judged on the source's own values before it.
-
-        The outputs are still judged from end to end.
-        """
-        inner = [name for name in self.probes if self.watch.tensors[name] and name not in self.outputs]
-        if not inner or not all(np.isfinite(found.absolute) for found in gaps.values()):
-            return {}
-        fed = {name: expected[name] for name in (*inner, *self.choices)}
-        actual = Runner(self.result, list(map(computed, inner)), fed, self.reference.single, once=True)(feed | fed)
-        alone = {name: gap(expected[name], actual[computed(name)], jitter=self.watch.jitter) for name in inner}
-        at_end = [gap(expected[a], actual[b], True, self.watch.jitter) for b, a in self.outputs.items()]
-        if max(found.relative for found in (*alone.values(), *at_end)) <= self.outcome.tolerance:
-            self.outcome.notes.append("This network amplifies rounding; each rewritten region on its own agrees.")
-        return alone
-
-    def _input_pairs(self, candidate: Runner) -> Iterator[tuple[Any, Any]]:
-        theirs = {info.name: info for info in self.reference.inputs}
-        same_names = theirs.keys() == {info.name for info in candidate.inputs}
-        return zip(
-            candidate.inputs, [theirs[info.name] for info in candidate.inputs] if same_names else theirs.values()
-        )
-
-    def _gaps(self, expected: Mapping[str, Any], actual: Mapping[str, Any]) -> dict[str, Gap]:
-        jitter = self.watch.jitter
-        return {b: gap(expected[a], actual[b], b in self.outputs, jitter) for b, a in self.pairs.items()}
+        # The figures are for ordinary inputs, on whose scale users think of an absolute error.
+        for found in (*gaps.values(), *faults.values()) if compared is None or faults else ():
+            outcome.max_absolute = max(outcome.max_absolute, found.absolute)
+            outcome.max_relative = max(outcome.max_relative, found.relative)
+        for name, found in faults.items():
+            detail = _describe(found, outcome.tolerance) + ("" if compared is None else _span(feed))
+            outcome.mismatch = Difference(name, self._blame(name), detail)
+            return
 
     def _blame(self, name: str) -> str | None:
         """The pass that made the tensor, or else the nearest rewritten one before it."""
@@ -154,18 +104,28 @@ class _Comparison:
         upto = list(self.watch.tensors).index(name) + 1 if name in self.watch.tensors else len(passes)
         return next((made_by for made_by in reversed(passes[:upto]) if made_by), None)
 
+    def require_finite_values(self) -> None:
+        if not self.finite or (self.pair.regions and self.finite.isdisjoint(self.pair.regions)):
+            raise CannotCheck(f"{self.names[0]} gives only NaN or empty tensors to compare; give real --input-data")
+
     def conclude(self) -> Check:
         outcome = self.outcome
-        regions = [name for name in self.probes if self.watch.tensors[name]]
-        blank = [name for name in regions if name not in self.finite]
-        if not self.finite or (blank and blank == regions):
-            raise CannotCheck(f"{self.names[0]} gives only NaN or empty tensors to compare; give real --input-data")
-        if blank:
+        if blank := [name for name in self.pair.regions if name not in self.finite]:
             outcome.notes.append(f"{len(blank)} regions, such as {blank[0]!r}, were NaN or empty in both models.")
-        if self.reference.single:
+        if self.pair.reference.single:
             outcome.notes.append("onnxruntime cannot run this model in fp64, so an fp32 copy was checked.")
+        outcome.unexercised = list(dict.fromkeys(bend.what for bend in self.pair.unreached))
         outcome.notes = list(dict.fromkeys(outcome.notes))
         return outcome
+
+
+def _is_finite(values: Any) -> bool:
+    return not (isinstance(values, np.ndarray) and values.dtype.kind == "f") or bool(np.isfinite(values).all())
+
+
+def _span(feed: Feed) -> str:
+    arrays = [each for each in feed.values() if isinstance(each, np.ndarray) and each.size and each.dtype.kind != "O"]
+    return f", on inputs from {min(float(a.min()) for a in arrays):.3g} to {max(float(a.max()) for a in arrays):.3g}"
 
 
 def _describe(found: Gap, tolerance: float) -> str:

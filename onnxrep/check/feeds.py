@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -14,8 +16,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from onnxrep.check.runner import Runner
 from onnxrep.errors import CannotCheck, OnnxrepError, first_line
-from onnxrep.graph import Model, Snapshot
+from onnxrep.graph import Model, load, snapshot
 from onnxrep.graph.inputs import by_input_name, require_fit
 from onnxrep.graph.ir import Shape
 from onnxrep.preprocess import Preprocessing, image_input
@@ -28,11 +31,8 @@ MOST_ELEMENTS = 1 << 28
 _FIRST = [(1, 64, 96), (1, 128, 128), (1, 224, 224), (1, 256, 256), (1, 320, 320), (1, 384, 384), (1, 512, 512),
           (1, 640, 640), (1, 32, 32), (1, 3, 3), (1, 1, 1), (2, 2, 2), (1, 16000, 1)]  # fmt: skip
 _SECOND = [(2, 67, 45), (1, 67, 45), (2, 96, 64), (2, 128, 192), (1, 128, 192), (1, 256, 320), (1, 448, 448)]
-_MIXING_OPS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "Shape"})
-_SIGN_BLIND_OPS = frozenset(
-    {"Add", "Sub", "Sum", "Mul", "Div", "BatchNormalization", "AveragePool", "Pad", "Slice", "Concat", "Gather"}
-    | {"Identity", "Cast", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Split", "SpaceToDepth"}
-)
+_DEPTHS = (8, 16, 32, 4, 7)  # for a third dynamic axis, such as a video's frames
+_LARGEST_SEARCHED = 128 << 20  # bytes in one tensor, at a size that is only a guess
 
 
 @dataclass(frozen=True)
@@ -43,19 +43,22 @@ class Inputs:
     data: InputData | None = None
     scales: Mapping[str, float] = field(default_factory=dict)  # of the random values, which are otherwise 0 to 1
     inferred: Mapping[str, Shape | None] = field(default_factory=dict)  # which may say more than the model declares
+    is_affordable: Callable[[Mapping[str, Sequence[int]]], bool] = lambda shapes: True
 
     @staticmethod
     def for_model(model: Model, shapes: Mapping[str, Sequence[int]], data: InputData | None) -> Inputs:
         steps = Preprocessing.recorded(model)
         scales = {image_input(model)[0].name: 255} if steps and steps.takes_levels else {}
-        return Inputs(shapes, data, scales, {tensor.name: tensor.shape for tensor in model.graph.inputs})
+        inferred = {tensor.name: tensor.shape for tensor in model.graph.inputs}
+        return Inputs(shapes, data, scales, inferred, partial(_is_affordable, model))
 
-    def signed(self, feed: Feed) -> Feed | None:
-        """The feed with its random matrices and images spread from -4 to 4, if it has any."""
-        if self.data is not None or self.scales:
-            return None
-        floats = {n: a for n, a in feed.items() if isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.ndim > 1}
-        return feed | {name: 8 * array - 4 for name, array in floats.items()} if floats else None
+    def given_names(self, feed: Feed) -> set[str]:
+        return set(by_input_name(_named(self.data, feed), feed, "--input-data"))
+
+    def accepted_by(self, runner: Runner, subject: str, flag: str = "--test-input-shape") -> Feed:
+        found = first_accepted(runner, next(self.rounds(runner.inputs)), subject, flag)
+        assert found is not None
+        return found[0]
 
     def rounds(self, inputs: Sequence[onnx.ValueInfoProto]) -> Iterator[Iterator[Feed]]:
         """For each size to check at, the feeds to try until the model accepts one."""
@@ -72,15 +75,17 @@ class Inputs:
         tried: set[tuple[Any, ...]] = set()
 
         def feeds(candidates: Sequence[tuple[int, ...]], seed: int) -> Iterator[Feed]:
-            for sizes in candidates:
+            for turn, sizes in enumerate(candidates):
                 named = dict(bound)
                 chosen = {
-                    n: shapes.get(n) or _shape(info, self.inferred.get(n), sizes, named)
+                    n: shapes.get(n) or _shape(info, self.inferred.get(n), (*sizes, _DEPTHS[turn % 5]), named)
                     for n, info in by_name.items()
                     if n not in given
                 }
                 key = tuple(map(tuple, chosen.values()))
                 if key in tried or (tried and sum(map(prod, key)) > MOST_ELEMENTS):
+                    continue
+                if tried and max(sizes) > 128 and not self.is_affordable(chosen):
                     continue
                 tried.add(key)
                 rng = np.random.default_rng(seed)
@@ -95,16 +100,29 @@ class Inputs:
         yield feeds([*_SECOND, *((2, *sizes[1:]) for sizes in _FIRST[1:8])], 1)
 
 
-def minds_the_sign(model: Snapshot) -> bool:
-    """Whether an input meets a non-linearity before any weights, which would make negative values of positive ones."""
-    graph = model.skeleton.graph
-    unmixed = {info.name for info in graph.input} - {tensor.name for tensor in graph.initializer}
-    for node in graph.node:
-        if node.op_type not in _MIXING_OPS and not unmixed.isdisjoint(node.input):
-            if node.op_type not in _SIGN_BLIND_OPS:
-                return True
-            unmixed.update(node.output)
-    return False
+def first_accepted(
+    run: Runner, feeds: Iterable[Feed], subject: str, flag: str = "--test-input-shape"
+) -> tuple[Feed, dict[str, Any]] | None:
+    """The first feed that a model runs on, with its outputs. None if there is no feed to try."""
+    failure = None
+    for feed in feeds:
+        try:
+            return feed, run(feed)
+        except CannotCheck as error:
+            sizes = ", ".join("x".join(map(str, np.shape(value))) for value in feed.values())
+            failure = failure or f"at {sizes} (if it needs certain inputs, give {flag} or --input-data): {error}"
+    if failure:
+        raise CannotCheck(f"onnxruntime cannot run {subject} {failure}")
+    return None
+
+
+def _is_affordable(model: Model, shapes: Mapping[str, Sequence[int]]) -> bool:
+    with suppress(OnnxrepError):
+        nodes = load(
+            snapshot(model), {x.name: shapes[x.name] for x in model.graph.inputs if x.name in shapes}
+        ).graph.nodes
+        return all((t.nbytes or 0) <= _LARGEST_SEARCHED for node in nodes for t in node.outputs if not t.is_constant)
+    return True
 
 
 def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
@@ -118,10 +136,13 @@ def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
         raise OnnxrepError(f"{path} is not an .npz file of plain arrays") from None
 
 
-def _arrays(data: InputData | None, inputs: Mapping[str, onnx.ValueInfoProto]) -> dict[str, np.ndarray]:
+def _named(data: InputData | None, inputs: Collection[str]) -> dict[str, np.ndarray]:
     arrays = dict(data) if isinstance(data, Mapping) else {} if data is None else read_arrays(data)
-    if list(arrays) == ["arr_0"] and "arr_0" not in inputs:
-        arrays = {"": arrays["arr_0"]}
+    return {"": arrays["arr_0"]} if list(arrays) == ["arr_0"] and "arr_0" not in inputs else arrays
+
+
+def _arrays(data: InputData | None, inputs: Mapping[str, onnx.ValueInfoProto]) -> dict[str, np.ndarray]:
+    arrays = _named(data, inputs)
     try:
         return {
             n: np.asarray(a, _dtype(inputs[n].type)) for n, a in by_input_name(arrays, inputs, "--input-data").items()
@@ -135,15 +156,15 @@ def _shape(info: onnx.ValueInfoProto, inferred: Shape | None, sizes: Sequence[in
     while (held := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
         kind = getattr(kind, held).elem_type
     dims = list(kind.tensor_type.shape.dim) or [onnx.TensorShapeProto.Dimension() for _ in inferred or ()]
-    shape, turn = [], 0
-    for axis, (dim, known) in enumerate(zip(dims, inferred or [None] * len(dims))):
-        if known or dim.dim_value > 0:
-            shape.append(known or dim.dim_value)
-            continue
-        is_colour = axis == 1 and len(dims) == 4 and dims[3].dim_value not in (1, 3)
-        size = sizes[0] if axis == 0 else 3 if is_colour else sizes[1 + turn % 2]
-        turn += axis > 0 and not is_colour
-        shape.append(named.setdefault(dim.dim_param, size) if dim.dim_param not in ("", "?") else size)
+    shape = [known or max(dim.dim_value, 0) for dim, known in zip(dims, inferred or [None] * len(dims))]
+    has_colour = len(dims) in (4, 5) and not shape[1] and shape[-1] not in (1, 3) and (len(dims) == 4 or not shape[2])
+    open_axes = [axis for axis in range(1 + has_colour, len(dims)) if not shape[axis]]
+    batch, height, width, depth = sizes
+    wishes = {0: batch, 1: 3} | dict.fromkeys(open_axes, depth) | dict(zip(open_axes[-2:], (height, width)))
+    for axis, dim in enumerate(dims):
+        if not shape[axis]:
+            is_named = dim.dim_param not in ("", "?")
+            shape[axis] = named.setdefault(dim.dim_param, wishes[axis]) if is_named else wishes[axis]
     return shape
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper
+from onnxruntime import InferenceSession
 
 from onnxrep.check.copies import as_single, has_doubles, with_oldest_versions
 from onnxrep.errors import CannotCheck, first_line
@@ -28,6 +29,8 @@ _FLOAT_TYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "ten
 class Runner:
     """A session that also returns the tensors in `probes`, and is given those in `fed` instead of computing them.
 
+    Of those in `spanned` it returns only the two values that `extremes_of` reads.
+
     An fp64 model that onnxruntime has no kernels for runs as an fp32 copy. Failures raise CannotCheck.
     """
 
@@ -37,18 +40,21 @@ class Runner:
         probes: Sequence[str] = (),
         fed: Mapping[str, np.ndarray] | None = None,
         single: bool = False,
+        spanned: Sequence[str] = (),
         **session: Any,
     ) -> None:
         model = model.copy()
         graph = model.skeleton.graph
-        weights = {tensor.name for tensor in graph.initializer}
+        weights = {tensor.name for tensor in (*graph.initializer, *(each.values for each in graph.sparse_initializer))}
         self.inputs = [info for info in graph.input if info.name not in weights]
         outputs = {info.name for info in graph.output}
+        probes = [*probes, *(end for name in spanned for end in _add_extremes(graph, name))]
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(probes) if name not in outputs)
         self.outputs = [info.name for info in graph.output]
         del graph.value_info[:]  # it may be stale, and onnxruntime plans its buffers by it
         if fed:
             _feed_instead(graph, fed)
+        self._sessions: list[InferenceSession] = []
         errors = []
         for copy, is_single in _ways_to_run(model, single):
             try:
@@ -62,18 +68,22 @@ class Runner:
             raise errors[-1]
         self._floats = {each.name: _FLOAT_TYPES.get(each.type) for each in self.session.get_inputs()}
 
+    @property
+    def session(self) -> InferenceSession:
+        return self._sessions[0]
+
     def _open(self, model: Snapshot, options: Mapping[str, Any]) -> None:
         try:
             if sum(map(byte_count, model.payloads.values())) < _IN_MEMORY_BYTES:
-                self.session = open_session(model.to_proto().SerializeToString(), **options)
+                self._sessions.append(open_session(model.to_proto().SerializeToString(), **options))
                 return
             # onnxruntime maps external data, where it would copy the weights of a single file twice.
             path = Path(tempfile.mkdtemp(prefix="onnxrep"), "model.onnx")
-            weakref.finalize(self, shutil.rmtree, path.parent, ignore_errors=True)
+            weakref.finalize(self, _close, self._sessions, path.parent)
             with path.with_suffix(".data").open("wb") as stream:
                 places = model.write_data(stream)
             path.write_bytes(model.with_external_data("model.data", places).SerializeToString())
-            self.session = open_session(str(path), **options)
+            self._sessions.append(open_session(str(path), **options))
         except Exception as error:  # onnxruntime's errors share no other base
             raise CannotCheck(_cause(error)) from None
 
@@ -83,6 +93,27 @@ class Runner:
             return dict(zip(self.outputs, self.session.run(None, feed)))
         except Exception as error:
             raise CannotCheck(_cause(error)) from None
+
+
+def _close(sessions: list[InferenceSession], folder: Path) -> None:
+    sessions.clear()  # Windows cannot delete the weights while they are mapped
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _add_extremes(graph: onnx.GraphProto, name: str) -> list[str]:
+    as_float, ends = f"{name} (float)", _extreme_names(name)
+    graph.node.append(helper.make_node("Cast", [name], [as_float], to=onnx.TensorProto.FLOAT))
+    graph.node.extend(helper.make_node(op, [as_float], [end]) for op, end in zip(("ReduceMin", "ReduceMax"), ends))
+    return ends
+
+
+def _extreme_names(name: str) -> list[str]:
+    return [f"{name} (lowest)", f"{name} (highest)"]
+
+
+def extremes_of(values: Mapping[str, Any], name: str) -> tuple[float, float]:
+    lowest, highest = (values[end] for end in _extreme_names(name))
+    return float(lowest.min(initial=np.inf)), float(highest.max(initial=-np.inf))
 
 
 def _ways_to_run(model: Snapshot, single: bool) -> Iterator[tuple[Snapshot, bool]]:

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from onnxrep.check.equivalence import check
 from onnxrep.check.feeds import InputData, Inputs
-from onnxrep.check.watch import is_discontinuous, require_runnable, watch_list
+from onnxrep.check.original import as_asked, as_saved, in_inference_form, rename
+from onnxrep.check.watch import is_discontinuous, is_random, require_runnable, watch_list
 from onnxrep.errors import OnnxrepError
-from onnxrep.graph import Model, ModelSource, Tensor, load, snapshot
+from onnxrep.graph import Model, ModelSource, Tensor, load
 from onnxrep.graph.edit import set_outputs
-from onnxrep.graph.infer import RANDOM_OPS
 from onnxrep.options import Shapes
 from onnxrep.preprocess import Preprocessing, insert_preprocessing
 from onnxrep.report import Check, Difference
@@ -29,29 +29,39 @@ def verify(
     if tolerance is not None and not tolerance >= 0:
         raise OnnxrepError("--tolerance must be zero or more")
     a, b = load(first), load(second)
-    for model, other in ((a, b), (b, a)):
+    saved, held = [as_saved(a), as_saved(b)], [Preprocessing.recorded(a), Preprocessing.recorded(b)]
+    added = [None if own else other for own, other in (held, held[::-1])]
+    for model, steps in zip((a, b), added):
         to_inference(model)
         require_runnable(model)
-        if (steps := Preprocessing.recorded(other)) and not Preprocessing.recorded(model):
+        if steps:
             insert_preprocessing(model, steps)
     notes = _align_outputs(a, b)
-    limit = max(watch_list(a).tolerance, watch_list(b).tolerance) if tolerance is None else tolerance
+    least = watch_list(a).tolerance
     if problem := _interface_problem(a, b):
+        limit = max(least, watch_list(b).tolerance) if tolerance is None else tolerance
         return Check(limit, mismatch=Difference("", None, problem))
+    ours, theirs = (as_asked(in_inference_form(s, m), m, p) for s, m, p in zip(saved, (a, b), added))
+    before = {tensor: name for name, tensor in b.graph.tensors().items()}
     _share_names_around_choices(a, b)
+    rename(theirs.skeleton.graph, {name: tensor.name for tensor, name in before.items()})
     inputs = Inputs.for_model(a, test_input_shapes or {}, input_data)
     narrower = {x.name: y.shape for x, y in _paired_inputs(a, b) if x.size is None and y.size is not None}
     inputs = inputs if inputs.shapes else replace(inputs, shapes=narrower)  # type: ignore[arg-type]
     watch = watch_list(b)
+    watch.tolerance = max(least, watch.tolerance)
+    watch.tensors = {name: None for name in watch.tensors if name in watch.grounds}  # the models share no region
+    watch.reach([a, b], [*a.graph.nodes, *b.graph.nodes])
     if _random_settings(a) != _random_settings(b):
         watch.choices = [name for name in watch.choices if name not in watch.draws]
-    outcome = check(snapshot(a), snapshot(b), watch, inputs, limit, ("the first model", "the second model"))
+    outcome = check(ours, theirs, watch, inputs, tolerance, ("the first model", "the second model"))
     outcome.notes += notes
     return outcome
 
 
 def _random_settings(model: Model) -> list[object]:
-    return [(node.op, node.attrs) for node in model.graph.nodes if node.op in RANDOM_OPS]
+    nodes = filter(is_random, model.graph.nodes)
+    return [(node.op, node.attrs, node.argument(1, "ratio")) for node in nodes]
 
 
 def _paired_inputs(a: Model, b: Model) -> list[tuple[Tensor, Tensor]]:
@@ -93,7 +103,7 @@ def _interface_problem(a: Model, b: Model) -> str | None:
 
 def _share_names_around_choices(a: Model, b: Model) -> None:
     """The check pairs inner tensors by name, and here only those around matching TopKs and the like correspond."""
-    names = a.graph.tensors().keys()
+    names = a.tensor_names.taken
     b.tensor_names.taken |= names
     for tensor in b.graph.tensors().values():
         if tensor.name in names and not tensor.pins:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from onnx import FunctionProto, TensorProto
 
+from onnxrep.check.bends import Bend, bends_of, compared_numbers
 from onnxrep.check.compare import HALF_TOLERANCE, SIGMOID_JITTER, SINGLE_TOLERANCE
 from onnxrep.errors import CannotCheck
 from onnxrep.graph import FLOATS, Model, Node
 from onnxrep.graph.infer import RANDOM_OPS
 from onnxrep.graph.storage import NUMPY_TYPES
 
-# A rounding error in their input can flip their result, after which right models part ways.
+# A rounding error in their input can flip their result, after which even a right model gives other outputs.
 _DISCONTINUOUS = {
     *("TopK", "ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "Unique"),
     *("Sign", "Round", "Floor", "Ceil"),
@@ -34,17 +36,44 @@ class Watch:
     draws: set[str] = field(default_factory=set)  # the choices that are random
     tolerance: float = SINGLE_TOLERANCE
     jitter: float = 0.0
+    excuses_rounding: bool = True  # what the source's own rounding could cause, unless the user set a tolerance
+    needs_extremes: bool = False  # whether the models differ in more than linear layers
+    bends: list[Bend] = field(default_factory=list)  # where they differ
+    numbers: list[float] = field(default_factory=list)  # that comparisons hold values against
+    has_branches: bool = False
+    computes_sizes: bool = False  # from floats, so that a small float input may be a scale
+    divides_integers: bool = False
+
+    def reach(self, models: Sequence[Model], differing: Iterable[Node]) -> None:
+        """Ask for the inputs that exercise these nodes, and what feeds them."""
+        nodes = list(differing)
+        producers = [t.producer for node in nodes for t in node.inputs if t.producer and t.graph is node.graph]
+        self.needs_extremes = True
+        self.bends = bends_of(dict.fromkeys([*nodes, *producers]))
+        every = [node for model in models for graph in model.graphs() for node in graph.nodes]
+        self.numbers, self.has_branches = compared_numbers(every), any(node.op == "If" for node in every)
+        self.computes_sizes = any(map(_may_size_by_floats, every))
+        divisors = (node.inputs[1] for node in every if node.op in ("Div", "Mod"))
+        self.divides_integers = any(t.dtype not in FLOATS and not t.is_constant for t in divisors)
 
 
-def _is_random(node: Node) -> bool:
-    return node.op in RANDOM_OPS or (node.op == "Dropout" and node.argument(2, "training_mode", False) is None)
+def _may_size_by_floats(node: Node) -> bool:
+    settings = node.inputs[1:] if node.op in ("Resize", "Upsample") else node.inputs if node.op == "Range" else ()
+    return _truncates(node) or any(t.dtype in FLOATS and not t.is_constant for t in settings)
+
+
+def _truncates(node: Node) -> bool:
+    return node.op == "Cast" and node.output.dtype in NUMPY_TYPES and node.output.dtype not in FLOATS
+
+
+def is_random(node: Node) -> bool:
+    return node.op in RANDOM_OPS or (node.op == "Dropout" and node.argument(2, "training_mode", False) is not False)
 
 
 def is_discontinuous(node: Node) -> bool:
-    truncates = node.op == "Cast" and node.output.dtype in NUMPY_TYPES and node.output.dtype not in FLOATS
-    jumps = truncates or node.op in _DISCONTINUOUS or (node.op == "MaxPool" and len(node.outputs) > 1)
+    jumps = _truncates(node) or node.op in _DISCONTINUOUS or (node.op == "MaxPool" and len(node.outputs) > 1)
     jumps = jumps or (node.op == "GridSample" and node.attrs.get("mode") == "nearest")
-    return _is_random(node) or (jumps and any(t.dtype in FLOATS and not t.is_constant for t in node.inputs))
+    return is_random(node) or (jumps and any(t.dtype in FLOATS and not t.is_constant for t in node.inputs))
 
 
 def watch_list(model: Model) -> Watch:
@@ -62,7 +91,7 @@ def watch_list(model: Model) -> Watch:
             watch.grounds |= {t.name for t in node.reads if not t.is_constant}
             chosen = [tensor.name for tensor in node.outputs if tensor.name and tensor.dtype in NUMPY_TYPES]
             watch.choices += chosen
-            watch.draws.update(chosen if _is_random(node) else ())
+            watch.draws.update(chosen if any(map(is_random, (node, *inner))) else ())
         watch.tensors |= dict.fromkeys((tensor.name for tensor in node.outputs), made_by)
     # Past these bounds every n-th region is compared; an error in one between still shows in the next.
     step = 1 + max(len(regions) // _MOST_PROBES, sum(t.nbytes or 0 for t in regions) // _MOST_PROBED_BYTES)

@@ -163,6 +163,7 @@ class Model:
 
     def __init__(self, proto: onnx.ModelProto, path: Path | None) -> None:
         self.proto, self.path = proto, path
+        self.original = proto  # before any function was inlined
         self.functions: list[Graph] = []
         self.metadata = {entry.key: entry.value for entry in proto.metadata_props}
         self.record: dict[str, Any] = {}  # onnxrep's own entry in the metadata

@@ -84,5 +84,5 @@ def _ranges(run: Run, tensors: Sequence[Tensor], batches: Batches | None) -> dic
 def _rescale(run: Run, scales: dict[Node, tuple[np.ndarray, np.ndarray]]) -> None:
     """All of the layers or none, since each undoes another's scales."""
     run.driver.run([replace(equalize_channels, rewrite=partial(equalize_channels.rewrite, scales=scales))])
-    if left := [layer for layer in scales if not layer.dead]:
+    if run.driver.most_steps is None and (left := [layer for layer in scales if not layer.dead]):
         raise OnnxrepError(f"the scaled weights of {left[0].label!r} do not fit float32; pass --skip equalize-channels")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from math import inf, nan
 
 import numpy as np
@@ -11,7 +10,6 @@ import numpy as np
 from onnxrep.check import Inputs, Runner
 from onnxrep.check.feeds import Feed
 from onnxrep.check.watch import is_discontinuous
-from onnxrep.errors import CannotCheck
 from onnxrep.graph import FLOATS, Model, Node, Tensor
 from onnxrep.heads import head_tensors
 from onnxrep.passes.swap_to_relu import activation_at
@@ -80,19 +78,11 @@ def drift(pairs: Iterable[tuple[Arrays, Arrays]], names: Sequence[str]) -> float
 
 def made_up_feeds(original: Runner, inputs: Inputs) -> Iterator[Feed]:
     """The check's input and, unless the user gave it, coarser noise too: a network averages fine noise away."""
-    feed = _first_accepted(original, inputs)
+    feed = inputs.accepted_by(original, "the source")
     yield feed
     rng = np.random.default_rng(0)
     for grain in _GRAINS if inputs.data is None else ():
         yield {name: _coarse(value, grain, rng) for name, value in feed.items()}
-
-
-def _first_accepted(original: Runner, inputs: Inputs) -> Feed:
-    for feed in next(inputs.rounds(original.inputs)):
-        with suppress(CannotCheck):
-            original(feed)
-            return feed
-    raise CannotCheck("onnxruntime cannot run the source; give --test-input-shape or --input-data")
 
 
 def _coarse(values: np.ndarray, grain: int, rng: np.random.Generator) -> np.ndarray:

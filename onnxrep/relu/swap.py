@@ -10,7 +10,7 @@ from onnxrep.check.feeds import Feed
 from onnxrep.driver import Driver
 from onnxrep.errors import CannotCheck, TooMuchDrift
 from onnxrep.graph import Snapshot, load, snapshot
-from onnxrep.passes import DEFAULT, fold_constants, remove_no_ops
+from onnxrep.passes import fold_constants, remove_no_ops
 from onnxrep.passes.swap_to_relu import activation_at, swap_to_relu
 from onnxrep.relu.drift import drift, made_up_feeds, undecoded_tensors
 from onnxrep.report import Drift
@@ -30,7 +30,6 @@ def swap_activations(run: Run) -> None:
             else "--relu changed nothing: the model has no SiLU or LeakyRelu."
         )
         return
-    run.check()
     limit = DEFAULT_MAX_DRIFT if options.max_drift is None else options.max_drift
     original, names = snapshot(model), undecoded_tensors(model)
     if options.calibrate is None:
@@ -56,7 +55,6 @@ def swap_activations(run: Run) -> None:
         run.report.notes.append(f"{swapped} {figure}")
         if not (isfinite(result.drift) and result.drift <= limit):
             raise TooMuchDrift(_refusal(result, options.calibrate is not None), run.summarise())
-    run.apply(DEFAULT)  # a scale can pass a Relu, where it could not pass a SiLU
 
 
 def _swap_plainly(run: Run) -> None:

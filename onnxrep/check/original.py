@@ -1,0 +1,146 @@
+"""The user's own bytes as a model to run, changed only as far as they asked.
+
+It works on the messages and not on the linked graph, so that a fault in loading or saving that graph shows as a
+mismatch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from onnxrep.check.copies import messages
+from onnxrep.graph import Model, Snapshot
+from onnxrep.graph.functions import inline_all
+from onnxrep.graph.ir import bodies_of
+from onnxrep.graph.read import locate_external
+from onnxrep.graph.save import Payload, _without, value_info
+from onnxrep.graph.storage import LARGE_BYTES, NUMPY_TYPES, Extent, to_array
+from onnxrep.preprocess import Preprocessing, image_input
+
+
+def as_saved(model: Model) -> Snapshot:
+    """What a model was loaded from. Call it before any edit."""
+    source, stored = model.original, {tensor.name: tensor for tensor in model.graph.constants}
+    proto = _without(source, "graph", "training_info")
+    proto.graph.CopyFrom(_without(source.graph, "initializer"))
+    payloads: dict[str, Payload] = {}
+    for initializer in source.graph.initializer:
+        tensor = stored[initializer.name]
+        if isinstance(tensor.data, Extent):
+            proto.graph.initializer.append(tensor.data.header)
+            payloads[tensor.name] = tensor.data
+        elif (tensor.nbytes or 0) >= 64 * LARGE_BYTES and tensor.data is not None:
+            proto.graph.initializer.add(name=tensor.name, dims=initializer.dims, data_type=tensor.dtype)
+            payloads[tensor.name] = to_array(tensor.data)
+        else:
+            proto.graph.initializer.append(initializer)
+    for inner in list(messages(proto)) if model.data_files else ():
+        if isinstance(inner, TensorProto) and inner.data_location == TensorProto.EXTERNAL:
+            extent = locate_external(inner, model.path)
+            inner.CopyFrom(extent.header)
+            inner.raw_data = extent.read().tobytes()
+    return Snapshot(proto, payloads)
+
+
+def in_inference_form(saved: Snapshot, model: Model) -> Snapshot:
+    """With its norms on their running statistics, and those Dropouts off that are off in the model."""
+    switched = [node for graph in model.graphs() for node in graph.nodes if node.made_by == "inference-mode"]
+    if not switched:
+        return saved
+    saved, dropouts = saved.copy(), {node.output.name for node in switched if node.op == "Dropout"}
+    in_functions = [node for function in saved.skeleton.functions for node in _nodes(function.node)]
+    if dropouts and is_inlined(model):  # the inliner gave them other names
+        dropouts.update(node.output[0] for node in in_functions if node.op_type == "Dropout")
+    for node in (*_nodes(saved.skeleton.graph.node), *in_functions):
+        if node.op_type == "BatchNormalization":
+            del node.output[1:]
+            _keep(node.attribute, [each.name != "training_mode" for each in node.attribute])
+        elif node.op_type == "Dropout" and node.output[0] in dropouts:
+            del node.input[1:]
+    return saved
+
+
+def as_asked(saved: Snapshot, model: Model, added: Preprocessing | None) -> Snapshot:
+    """With the model's outputs, and the preprocessing that was `added` to it."""
+    saved = saved.copy()
+    if is_inlined(model):  # only then does it have the model's inner tensors
+        saved = Snapshot(inline_all(saved.skeleton), saved.payloads)
+    graph = saved.skeleton.graph
+    if added:
+        _preprocess(graph, model, added)
+    declared = {info.name: info for info in graph.output}
+    outputs = [declared.get(tensor.name) or value_info(tensor) for tensor in model.graph.outputs]
+    if outputs != list(graph.output):
+        del graph.output[:]
+        graph.output.extend(outputs)
+    _drop_unread(saved)
+    return saved
+
+
+def is_inlined(model: Model) -> bool:
+    return len(model.functions) < len(model.original.functions)
+
+
+def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    """The tensors that nodes write or read."""
+    for node in _nodes(graph.node):
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+        for info in (info for body in bodies_of(node) for info in body.output):
+            info.name = names.get(info.name, info.name)
+
+
+def _nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for body in bodies_of(node):
+            yield from _nodes(body.node)
+
+
+def _keep(entries: object, wanted: Sequence[bool]) -> None:
+    for index in reversed(range(len(wanted))):
+        if not wanted[index]:
+            del entries[index]  # type: ignore[attr-defined]
+
+
+def _preprocess(graph: onnx.GraphProto, model: Model, steps: Preprocessing) -> None:
+    image, axis = image_input(model)
+    channels, kind = (image.shape or ())[axis] or 0, NUMPY_TYPES[image.dtype]
+    shape = [-1 if i == axis else 1 for i in range(4)]
+    order = np.array([2, 1, 0, 3][:channels] if steps.swap_rb else range(channels), np.int64)
+    mean, std = (np.array(values, kind).reshape(shape) for values in (steps.mean, steps.std))
+    nodes, x = [], image.name
+    for op, values, attrs in (("Gather", order, {"axis": axis}), ("Sub", mean, {}), ("Div", std, {})):
+        constant, y = f"{image.name} ({op} by)", f"{image.name} (after {op})"
+        nodes.append(helper.make_node("Constant", [], [constant], value=numpy_helper.from_array(values)))
+        nodes.append(helper.make_node(op, [x, constant], [y], **attrs))  # type: ignore[arg-type]
+        x = y
+    rename(graph, {image.name: x})
+    graph.node.extend(nodes)  # onnxruntime sorts the nodes itself
+
+
+def _drop_unread(saved: Snapshot) -> None:
+    """onnxruntime would run them, and may lack their operators. It also refuses two nodes of one name."""
+    graph = saved.skeleton.graph
+    nodes = list(graph.node)
+    writers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    pending, is_read, names = [info.name for info in graph.output], [False] * len(nodes), set()
+    while pending:
+        index = writers.get(pending.pop())
+        if index is not None and not is_read[index]:
+            is_read[index], node = True, nodes[index]
+            pending += _reads(node) if node.op_type in ("If", "Loop", "Scan", "SequenceMap") else node.input
+            if node.name in names:
+                node.ClearField("name")
+            names.add(node.name)
+    _keep(graph.node, is_read)
+
+
+def _reads(node: onnx.NodeProto) -> Collection[str]:
+    inner = list(_nodes([node]))
+    returned = [info.name for each in inner for body in bodies_of(each) for info in body.output]
+    return [name for each in inner for name in each.input] + returned
