@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import onnx
 
 from onnxrep.graph import ModelSource
-from onnxrep.graph.carried import with_record
 from onnxrep.graph.read import closing_models
 from onnxrep.graph.write import require_model_path, write_model
 from onnxrep.options import Options, StrPath
-from onnxrep.pipeline import Outcome, run_pipeline
+from onnxrep.pipeline import run_pipeline
 from onnxrep.report import Report
 
 if TYPE_CHECKING:
@@ -31,7 +30,7 @@ def fuse(model: ModelSource, **options: Any) -> Fused:
     its subclasses that carry the report: Mismatch, IllegalNodes or TooMuchDrift.
     """
     with closing_models():
-        outcome = _run(model, options)
+        outcome = run_pipeline(model, Options(**options))
         return Fused(outcome.result.to_proto(), outcome.report)
 
 
@@ -43,7 +42,7 @@ def fuse_file(model: ModelSource, output: StrPath | None, **options: Any) -> Rep
     if output is not None:
         require_model_path(output)
     with closing_models():
-        outcome = _run(model, options)
+        outcome = run_pipeline(model, Options(**options))
         if output is not None:
             write_model(outcome.result, Path(output), outcome.model.data_files)
     return outcome.report
@@ -61,7 +60,3 @@ def fuse_graph(graph: gs.Graph, **options: Any) -> Report:
     ):
         replace_content(graph, fused.model)
     return fused.report
-
-
-def _run(model: ModelSource, options: dict[str, Any]) -> Outcome:
-    return run_pipeline(with_record(model) if isinstance(model, onnx.ModelProto) else model, Options(**options))

@@ -20,6 +20,7 @@ from onnxrep.graph import Model, ModelSource, load, snapshot
 from onnxrep.graph.inputs import by_input_name
 from onnxrep.graph.runtime import OPTIMIZATION_LEVELS
 from onnxrep.lineup import about, comparable_shapes, flattened, model_names
+from onnxrep.option_kinds import require_kinds
 from onnxrep.options import Shapes
 from onnxrep.progress import track
 from onnxrep.report import plain
@@ -113,6 +114,8 @@ def bench(
     input_data: InputData | None = None,
 ) -> Benchmark:
     """Time each model, on seeded random input unless `input_data` is given. Speed-ups are over the first model."""
+    require_kinds(batch=batch, threads=threads, runs=runs, warmup=warmup, provider=provider)
+    require_kinds(optimization=optimization, input_shapes=input_shapes, input_data=input_data)
     for flag, number, least, most in (
         ("batch", batch, 1, 2**31 - 1),
         ("threads", threads, 0, THREAD_LIMIT),

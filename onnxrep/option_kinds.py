@@ -62,7 +62,7 @@ _KINDS: dict[str, tuple[Test, str]] = {
             "True or False",
         ),
         "tolerance max_drift budget crop score iou": (_is(Real), "a number"),
-        "max_detections": (_is(Integral), "a whole number"),
+        "max_detections batch threads runs warmup": (_is(Integral), "a whole number"),
         "only skip outputs": (_either(_TEXT, _many(_TEXT)), "a list of names"),
         "classes": (_either(_TEXT, _many(_is(str | Integral))), "a list of names or numbers"),
         "names": (_either(_PATH, _many(_TEXT)), "a list of names, or a file"),
@@ -80,7 +80,7 @@ _KINDS: dict[str, tuple[Test, str]] = {
         "layout": _one_of(*LAYOUTS),
         "target": (_PATH, "a target's name or file"),
         "data images out_dir dump": (_PATH, "a path"),
-        "name": (_TEXT, "text"),
+        "name provider optimization": (_TEXT, "text"),
     }.items()
     for name in names.split()
 }

@@ -11,6 +11,7 @@ from onnxrep.check.watch import is_discontinuous, is_random, require_runnable, w
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model, ModelSource, Tensor, load
 from onnxrep.graph.edit import set_outputs
+from onnxrep.option_kinds import require_kinds
 from onnxrep.options import Shapes
 from onnxrep.preprocess import Preprocessing, insert_preprocessing
 from onnxrep.report import Check, Difference
@@ -26,6 +27,7 @@ def verify(
     input_data: InputData | None = None,
 ) -> Check:
     """Run two models, in their inference form, on the same inputs. The outcome's `passed` says whether they agree."""
+    require_kinds(tolerance=tolerance, test_input_shapes=test_input_shapes, input_data=input_data)
     if tolerance is not None and not tolerance >= 0:
         raise OnnxrepError("--tolerance must be zero or more")
     a, b = load(first), load(second)

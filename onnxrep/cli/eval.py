@@ -53,7 +53,7 @@ def command(models: tuple[str, ...], data: str, html: str | None, as_json: bool,
     if html:
         from onnxrep.page import require_page_path, write_eval_page
 
-        require_page_path(Path(html), models, [data])
+        require_page_path(html, models, [data])
     results = evaluate(models, data, **options)
     if as_json:
         show_json(results)

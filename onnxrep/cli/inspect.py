@@ -37,7 +37,7 @@ def command(models: tuple[str, ...], layers: bool, html: str | None, as_json: bo
     if html:
         from onnxrep.page import require_page_path
 
-        require_page_path(Path(html), models, [options["target"], options["calibrate"]])
+        require_page_path(html, models, [options["target"], options["calibrate"]])
     results = inspect(*models, **options)
     if as_json:
         show_json(results)

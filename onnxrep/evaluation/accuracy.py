@@ -97,7 +97,7 @@ class _Detection:
         coco_library()
         self.network, self.dataset, self.limits = network, dataset, limits
         expected = len(network.stated_names or class_names(network.model) or dataset.names)
-        self.reader = reader_for(network.model, network.size, setup.anchors, expected)
+        self.reader = reader_for(network.model, network.size, setup.anchors, expected, setup.layout)
         self.names = network.names(self.reader.classes, self.reader.names)
         self.pairing = pair_classes(dataset, self.reader.classes, self.names, wanted)
 
@@ -113,7 +113,7 @@ class _Detection:
             truths.append(_truth(sample, seen.size, own))
         metrics, classes = average_precision(truths, found, _titles(self.dataset, pairs, self.names))
         notes = [*self.dataset.notes, f"Images are letterboxed to {network.form}.", self.reader.note]
-        warnings = [*filter(None, [self.reader.doubt]), *network.model.warnings, *self.pairing.warnings]
+        warnings = [*network.model.warnings, *self.pairing.warnings]
         return Evaluation(name, "detection", len(samples), metrics, classes, notes + self.pairing.notes, warnings)
 
 

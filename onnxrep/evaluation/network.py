@@ -85,8 +85,6 @@ class Network:
         is_fixed = model.graph.inputs[0].size
         self.model = model if is_fixed else load(snapshot(model), {self.form.name: self.form.shape(self.batch)})
         require_plausible_range(self.model, self.form)
-        if setup.layout:
-            self.model.record["layout"] = setup.layout  # for `reader_for`; this copy is never written
         self.stated_names = setup.class_names()
         self._run = run
 

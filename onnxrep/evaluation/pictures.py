@@ -24,6 +24,7 @@ from onnxrep.graph.write import atomic_write
 from onnxrep.heads.head import class_names
 from onnxrep.image_files import list_images, read_image
 from onnxrep.images import DETECTOR_SIDE
+from onnxrep.option_kinds import require_kinds
 from onnxrep.options import StrPath
 
 
@@ -42,12 +43,14 @@ def detect(
 
     The options are the flags of `onnxrep detect`; those that describe the model are the fields of `Setup`.
     """
+    require_kinds(classes=classes, score=score, iou=iou, max_detections=max_detections)
     limits, stated = Limits(score, iou, max_detections, best_class_only=True), Setup(**setup)
     paths = _files([images] if isinstance(images, str | os.PathLike) else images)
     loaded = load(model, stated.input_shapes)
     network = Network(loaded, stated, exported_sides(loaded) or (DETECTOR_SIDE, DETECTOR_SIDE))
-    reader = reader_for(network.model, network.size, stated.anchors, len(network.stated_names or class_names(loaded)))
-    for doubt in filter(None, (reader.doubt, *network.model.warnings)):
+    expected = len(network.stated_names or class_names(loaded))
+    reader = reader_for(network.model, network.size, stated.anchors, expected, stated.layout)
+    for doubt in network.model.warnings:
         warnings.warn(doubt, stacklevel=2)
     names = network.names(reader.classes, reader.names) or [str(label) for label in range(reader.classes)]
     labels = np.array([choose(name, names) for name in as_names(classes)]) if classes else None

@@ -30,10 +30,11 @@ class Reader:
     classes: int  # 0 if unknown
     note: str
     names: Sequence[str] = ()
-    doubt: str = ""
 
 
-def reader_for(model: Model, size: Size, anchors: Sequence[float] | str | None, expected_classes: int) -> Reader:
+def reader_for(
+    model: Model, size: Size, anchors: Sequence[float] | str | None, expected_classes: int, layout: str | None
+) -> Reader:
     """A full export is read at its own output if it can be, so that its decoder is scored too; or else it is cut."""
     found = _find(model, None)
     if anchors is not None and not (found and found.head):
@@ -51,7 +52,7 @@ def reader_for(model: Model, size: Size, anchors: Sequence[float] | str | None, 
         note = "The model chooses its own detections, with the thresholds that it was exported with."
         return Reader(_from_listing(listing.name), [listing.name], head.classes if head else expected_classes, note)
     if found is None:
-        return _as_stated(model, size)
+        return _as_stated(model, size, layout)
     if head is None:
         raise OnnxrepError("the head was exported bare; pass its anchors with --anchors")
     cut_at(model, replace(found, others=[]))
@@ -119,7 +120,7 @@ def _from_listing(name: str) -> Read:
     return read
 
 
-def _as_stated(model: Model, size: Size) -> Reader:
+def _as_stated(model: Model, size: Size, stated: str | None) -> Reader:
     """A decoder that cannot be traced, such as a quantized one, is read only if the user or the exporter says how.
 
     A shape proves nothing: YOLOX's output has that of YOLOv5's, and holds offsets within cells.
@@ -134,7 +135,7 @@ def _as_stated(model: Model, size: Size) -> Reader:
         and len(names) in (0, fields - 4 - objectness)
     }
     is_ultralytics = names and (model.metadata.get("author"), model.metadata.get("task")) == ("Ultralytics", "detect")
-    layout = model.record.get("layout") or ("yolov8" if is_ultralytics else None)
+    layout = stated or ("yolov8" if is_ultralytics else None)
     if tables and layout is None:
         raise OnnxrepError(
             f"the model's decoder is of no known form, so the meaning of {output.name!r} is unknown. If it holds "

@@ -13,6 +13,7 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper
 
 from onnxrep.errors import OnnxrepError
+from onnxrep.graph.carried import with_record
 from onnxrep.graph.functions import inline_weighted
 from onnxrep.graph.infer import declared, infer_graph, take_declared_rank
 from onnxrep.graph.inputs import declare_known_sizes, fix_inputs
@@ -33,7 +34,7 @@ def load(source: ModelSource | Snapshot, input_shapes: Mapping[str, Sequence[int
     """Link a model and infer its shapes. Constant nodes become constants, and weights listed as inputs are frozen."""
     extents: Mapping[int, Data]
     if isinstance(source, onnx.ModelProto):
-        model, extents = Model(source, None), {}
+        model, extents = Model(with_record(source), None), {}
     elif isinstance(source, Snapshot):
         names = enumerate(tensor.name for tensor in source.skeleton.graph.initializer)
         model, extents = Model(source.skeleton, None), {i: source.payloads[n] for i, n in names if n in source.payloads}
