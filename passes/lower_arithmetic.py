@@ -9,8 +9,9 @@ from onnx import TensorProto
 from onnxrep.errors import Refusal
 from onnxrep.graph import Draft, Node, Tensor
 from onnxrep.regions import scale_and_shift, weights_of
+from onnxrep.regions.pointwise import mean_dwarfs_spread
 from onnxrep.targets import Target
-from onnxrep.targets.build import power, scaled
+from onnxrep.targets.build import power, scaled, sealed
 from onnxrep.targets.rule import lowering
 from onnxrep.targets.target import OPERATOR
 
@@ -20,7 +21,7 @@ _LARGEST_EXPONENT = 16  # it multiplies the rounding of the first step
 
 @lowering(
     ["Sub", "Div", "Neg", "Sum", "Mean", "BatchNormalization", "Pow", *_EXPONENTS],
-    mends=(OPERATOR, "operands", "exponents"),
+    mends=(OPERATOR, "operands", "plain", "exponents"),
 )
 def lower_arithmetic(node: Node, new: Draft, target: Target) -> Tensor | None:
     """Spell arithmetic with Add, Mul and Pow.
@@ -34,6 +35,9 @@ def lower_arithmetic(node: Node, new: Draft, target: Target) -> Tensor | None:
     if node.op == "Pow":
         return _other_exponent(node, new, (target.constraints("Pow") or {}).get("exponents"))
     if form := scale_and_shift(node):
+        if node.op == "BatchNormalization" and mean_dwarfs_spread(node, form):
+            beta, mean = (weights_of(tensor).reshape(form.scale.shape) for tensor in node.inputs[2:4])
+            return scaled(new, sealed(scaled(new, form.source, 1.0, -mean)), form.scale, beta)
         return scaled(new, form.source, form.scale, form.shift)
     first, *rest = node.inputs
     if node.op in _EXPONENTS:

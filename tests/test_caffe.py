@@ -311,3 +311,12 @@ def test_the_sample_detector_gets_a_header_with_its_caffe_names(tmp_path):
     listed = re.search(r"head_outputs.*?\{(.*?)\}", (tmp_path / "detector.h").read_text(), re.S)[1]
     assert re.findall(r'"(\w+)"', listed) == list(written.outputs)
     assert [layer.name for layer in layers_of(written.prototxt)][-len(written.outputs) :] == list(written.outputs)
+
+
+def test_a_norm_whose_mean_dwarfs_its_spread_subtracts_the_mean_first():
+    net = Net()
+    source = net.model(net.BatchNormalization(net.x, *np.array([[1.3], [0.1], [1e6], [0.7]]).repeat(4, 1)))
+    result, _ = onnxrep.fuse(source, target="nnie")
+    assert [node.op_type for node in result.graph.node] == ["Add", "Mul", "Add"]
+    (centred,) = run(result, {"x": np.full((1, 4, 9, 10), 1e6, np.float32)})
+    np.testing.assert_allclose(centred, 0.1, rtol=1e-6)

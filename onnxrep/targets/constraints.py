@@ -7,6 +7,7 @@ from math import prod
 from typing import Any, Literal, NamedTuple
 
 from onnxrep.graph import Node, Tensor
+from onnxrep.regions.pointwise import mean_dwarfs_spread, scale_and_shift
 from onnxrep.targets.geometry import axes_of, caffe_extent, overhang, pooled_extent
 from onnxrep.targets.sizes import shapes_around
 
@@ -134,9 +135,12 @@ def counts_padding(node: Node, _: bool) -> str | None:
     return "it leaves its padding out of the average, and the target counts it" if excludes else None
 
 
-@constraint(bool, ["Gemm", "LRN"])
+@constraint(bool, ["Gemm", "LRN", "BatchNormalization"])
 def plain(node: Node, _: bool) -> str | None:
     attrs, bias = node.attrs, node.input(2)
+    if node.op == "BatchNormalization":
+        cancels = (form := scale_and_shift(node)) and mean_dwarfs_spread(node, form)
+        return "its mean is too far above its spread for one scale and shift" if cancels else None
     if node.op == "LRN":
         return None if attrs["size"] % 2 and attrs.get("bias", 1) == 1 else "it needs an odd size and a bias of 1"
     is_plain = attrs.get("transB") and not attrs.get("transA") and attrs.get("alpha", 1) == attrs.get("beta", 1) == 1
