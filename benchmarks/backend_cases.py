@@ -22,9 +22,9 @@ from onnx.backend.test.case import node as node_cases
 from onnx.backend.test.loader import DATA_DIR
 
 import onnxrep
-from onnxrep.check import Inputs
 from onnxrep.cli.show import show_table
-from onnxrep.graph.runtime import open_session
+from onnxrep.graph.session import open_session
+from onnxrep.runtime.feeds import Inputs
 
 Feed = dict[str, Any]
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from processes import SAMPLES, measure, program, sample_models
 
 import onnxrep
-from onnxrep.benchmark import time_interleaved
 from onnxrep.cli.show import show_table
+from onnxrep.measure.bench import time_interleaved
 
 SCENES = SAMPLES / "yolov5_repvgg" / "scenes"
 ROUNDS = 3

@@ -11,8 +11,8 @@ from onnxrep.graph import ModelSource
 from onnxrep.graph.read import closing_models
 from onnxrep.graph.write import require_model_path, write_model
 from onnxrep.options import Options, StrPath
-from onnxrep.pipeline import run_pipeline
 from onnxrep.report import Report
+from onnxrep.stages.pipeline import run_pipeline
 
 if TYPE_CHECKING:
     import onnx_graphsurgeon as gs

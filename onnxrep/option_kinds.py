@@ -48,9 +48,7 @@ def _is_numbers(value: Any) -> bool:
 
 
 def _is_pass(value: Any) -> bool:
-    from onnxrep.rules import Pass
-
-    return isinstance(value, Pass)
+    return hasattr(value, "rewrite") and hasattr(value, "phase")
 
 
 _PATH, _TEXT = _is(str | os.PathLike), _is(str)

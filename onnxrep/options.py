@@ -5,15 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from onnxrep.errors import OnnxrepError
 from onnxrep.option_kinds import require_kinds
 
 if TYPE_CHECKING:
     import numpy as np
-
-    from onnxrep.rules import Pass
 
 StrPath = str | os.PathLike[str]
 Shapes = Mapping[str, Sequence[int]]  # by input name; "" stands for the only input
@@ -30,7 +28,7 @@ class Options:
 
     only: Sequence[str] = ()
     skip: Sequence[str] = ()
-    passes: Sequence[Pass] = ()  # the caller's own, to run beside the built-in ones
+    passes: Sequence[Any] = ()  # the caller's own, each a `Pass`, to run beside the built-in ones
 
     verify: bool = True
     tolerance: float | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from math import isfinite
 from typing import Any
@@ -141,3 +142,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     return None if isinstance(value, float) and not isfinite(value) else value
+
+
+def shape_in_words(shape: Sequence[int | None] | None) -> str:
+    return "unknown" if shape is None else "x".join("?" if n is None else str(n) for n in shape) or "scalar"

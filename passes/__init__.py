@@ -1,27 +1,40 @@
-"""The built-in passes, one in a file. Those that always run are here; the others are imported when asked for."""
+"""The built-in passes, one in a file of its name. Each is imported from here, on first use."""
 
-from onnxrep.passes.compose_chains import compose_chains
-from onnxrep.passes.convolve_before_resize import convolve_before_resize
-from onnxrep.passes.fold_constants import fold_constants
-from onnxrep.passes.fold_into_linear import fold_into_linear
-from onnxrep.passes.fold_norms import fold_norms
-from onnxrep.passes.merge_branches import merge_branches
-from onnxrep.passes.merge_reshapes import merge_reshapes
-from onnxrep.passes.remove_no_ops import remove_no_ops
-from onnxrep.passes.simplify_reshapes import simplify_reshapes
-from onnxrep.passes.sum_before_reshape import sum_before_reshape
-from onnxrep.passes.unwrap_norms import unwrap_norms
+from __future__ import annotations
 
-DEFAULT = (
-    fold_constants,
-    remove_no_ops,
-    unwrap_norms,
-    simplify_reshapes,
-    merge_reshapes,
-    sum_before_reshape,
-    merge_branches,
-    fold_norms,
-    compose_chains,
-    fold_into_linear,
-    convolve_before_resize,
-)
+import os
+from functools import cache
+from importlib import import_module
+
+from onnxrep.rewrite.rule import Pass
+
+_KINDS = ("clean", "merge", "approximate", "int8", "lower")
+_HOMES = {
+    name[:-3]: kind
+    for kind in _KINDS
+    for name in sorted(os.listdir(os.path.join(os.path.dirname(__file__), kind)))
+    if name.endswith(".py") and name[0].isalpha()
+}
+
+
+def __getattr__(name: str) -> Pass:
+    if name not in _HOMES:
+        raise AttributeError(f"there is no pass {name!r}")
+    return getattr(import_module(f"onnxrep.passes.{_HOMES[name]}.{name}"), name)
+
+
+_DEFAULT_ORDER = """fold_constants remove_no_ops unwrap_norms simplify_reshapes merge_reshapes sum_before_reshape
+    merge_branches fold_norms compose_chains fold_into_linear convolve_before_resize"""
+DEFAULT = tuple(map(__getattr__, _DEFAULT_ORDER.split()))
+
+
+@cache
+def lowerings() -> list[Pass]:
+    from onnxrep.rewrite.lowering import in_order
+
+    return in_order([__getattr__(name) for name, kind in _HOMES.items() if kind == "lower"])
+
+
+def built_in() -> list[Pass]:
+    """By phase, and the default ones in the order in which they run."""
+    return sorted(dict.fromkeys([*DEFAULT, *map(__getattr__, sorted(_HOMES))]), key=lambda each: each.phase)

@@ -7,8 +7,8 @@ import pytest
 from graphs import Net
 
 import onnxrep
-from onnxrep import benchmark
-from onnxrep.benchmark import time_interleaved
+from onnxrep.measure import bench as benchmark
+from onnxrep.measure.bench import time_interleaved
 
 
 class Clock:

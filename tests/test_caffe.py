@@ -11,9 +11,9 @@ from graphs import Net, feed_for, run
 from lowering_cases import LOWERED, ints, resize
 
 import onnxrep
-from onnxrep.caffe import CaffeRunner
-from onnxrep.caffe.names import CaffeNames
-from onnxrep.caffe.schema import NetMessage
+from onnxrep.export.caffe import CaffeRunner
+from onnxrep.export.caffe.names import CaffeNames
+from onnxrep.export.caffe.schema import NetMessage
 
 cv2 = pytest.importorskip("cv2")
 Image = pytest.importorskip("PIL.Image")
@@ -252,7 +252,7 @@ def test_two_inputs_and_another_batch_size(tmp_path):
 
 
 def test_a_wrong_layer_fails_the_check_and_nothing_is_written(cli, tmp_path, monkeypatch):
-    from onnxrep.caffe import layers
+    from onnxrep.export.caffe import layers
 
     monkeypatch.setitem(layers._LAYERS, "Relu", layers._LAYERS["Abs"])
     status, _, err = cli("caffe", image_model(), "out")

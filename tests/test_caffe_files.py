@@ -6,7 +6,7 @@ import pytest
 from detectors import yolov5
 from graphs import Net
 
-from onnxrep.caffe.folder import LIST
+from onnxrep.export.caffe.folder import LIST
 
 FLAGS = ["out", "--name", "net", "--dump", "dump", "--no-verify"]
 FILES = ["out/net.prototxt", "out/net.caffemodel", "out/net.cfg", "out/net.names.json", "out/net.mean.txt"]

@@ -9,17 +9,18 @@ import numpy as np
 import onnx
 import pytest
 from graphs import Net, assert_same, ops, run
-from onnxrep.passes.swap_to_relu import Activation
 from PIL import Image
 
 import onnxrep
 from onnxrep.errors import OnnxrepError, TooMuchDrift
+from onnxrep.fit.relu import refit, search, stream
+from onnxrep.fit.relu.augment import Varied
+from onnxrep.fit.relu.hinges import best_hinge
+from onnxrep.fit.relu.layers import Weights
+from onnxrep.fit.relu.refit import least_squares
 from onnxrep.graph import load
-from onnxrep.relu import calibrate, refit, search, stream
-from onnxrep.relu.augment import Varied
-from onnxrep.relu.hinges import best_hinge
-from onnxrep.relu.layers import Weights
-from onnxrep.relu.refit import least_squares
+from onnxrep.ops.activation import Activation
+from onnxrep.stages import relu_fit as calibrate
 
 SHAPE = (4, 9, 10)
 

@@ -10,8 +10,8 @@ from onnx import helper
 
 import onnxrep
 from onnxrep import passes
-from onnxrep.check import Runner
 from onnxrep.graph import load, snapshot
+from onnxrep.runtime.runner import Runner
 
 
 def branching(condition, otherwise):
@@ -111,7 +111,7 @@ def spoiled_at(monkeypatch, is_spoiled):
 
     faulty = replace(passes.merge_branches, rewrite=rewrite)
     listed = tuple(faulty if each is passes.merge_branches else each for each in passes.DEFAULT)
-    monkeypatch.setattr("onnxrep.pipeline.DEFAULT", listed)
+    monkeypatch.setattr("onnxrep.stages.merge.DEFAULT", listed)
 
 
 def stack_of_blocks(count):

@@ -14,9 +14,9 @@ from onnxrep.evaluation.classes import COCO_NAMES, pair_classes
 from onnxrep.evaluation.dataset import Dataset, Sample
 from onnxrep.evaluation.read import read_dataset
 from onnxrep.graph import load
-from onnxrep.image_files import read_image
-from onnxrep.images import ImageInput
-from onnxrep.preprocess import Preprocessing
+from onnxrep.runtime.image_files import read_image
+from onnxrep.runtime.images import ImageInput
+from onnxrep.runtime.pixels import Preprocessing
 
 ROW = "1 0.5 0.5 0.5 0.25\n"
 NAMES = "names: [cat, no]\n"

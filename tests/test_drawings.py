@@ -8,7 +8,7 @@ from PIL import Image, ImageCms
 
 import onnxrep
 from onnxrep.evaluation.read import read_dataset
-from onnxrep.image_files import find_images
+from onnxrep.runtime.image_files import find_images
 
 SAMPLE = Path(__file__).parent.parent / "samples/yolov5_repvgg"
 SCENE = Image.open(SAMPLE / "scenes/00000.png").convert("RGB")

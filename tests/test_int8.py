@@ -205,7 +205,7 @@ def test_a_tensor_that_keeps_its_name_keeps_its_values():
 
 
 def test_the_check_catches_scales_that_do_not_cancel(monkeypatch):
-    from onnxrep.int8 import channels
+    from onnxrep.fit.int8 import channels
 
     monkeypatch.setattr(channels, "_POOLS", ("Tanh",))
     net = Net()
@@ -281,16 +281,16 @@ def test_no_warning_for_a_residual_with_a_small_layer_scale():
 
 @pytest.mark.parametrize("last_variance", [1, 0])
 def test_a_large_kernel_is_read_again_only_if_it_may_be_extreme(last_variance, monkeypatch):
-    from onnxrep import pipeline
+    from onnxrep.stages import merge
 
-    sizes, read, warn = [], Extent.read, pipeline.warn_of_extreme_centres
+    sizes, read, warn = [], Extent.read, merge.warn_of_extreme_centres
 
     def counted(*arguments):
         with monkeypatch.context() as patch:
             patch.setattr(Extent, "read", lambda *given: sizes.append(len(data := read(*given))) or data)
             warn(*arguments)
 
-    monkeypatch.setattr(pipeline, "warn_of_extreme_centres", counted)
+    monkeypatch.setattr(merge, "warn_of_extreme_centres", counted)
     net = Net((1, 512, 2, 2))
     report = onnxrep.fuse(net.model(block(net, net.x, [1] * 511 + [last_variance])), verify=False).report
     assert bool(report.warnings) == (sum(sizes) > MEMORY_BUDGET) == (last_variance == 0)

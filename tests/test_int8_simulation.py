@@ -6,9 +6,9 @@ from graphs import Net
 from test_int8 import int8_error, samples, with_dead_channels
 
 import onnxrep
+from onnxrep.fit.int8.ranges import Batches, measure_ranges
+from onnxrep.fit.int8.simulate import simulate_int8
 from onnxrep.graph import load
-from onnxrep.int8.ranges import Batches, measure_ranges
-from onnxrep.int8.simulate import simulate_int8
 
 
 @pytest.mark.parametrize("friendly", [False, True])

@@ -9,7 +9,7 @@ from graphs import Net, assert_same, ops
 from onnxrep.passes import fold_norms, merge_branches
 
 import onnxrep
-from onnxrep.catalogue import reference_page
+from onnxrep.present.reference import reference_page
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -68,7 +68,15 @@ def test_the_reference_page_is_current():
 def test_every_package_is_shipped():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     found = {".".join(path.parent.relative_to(ROOT).parts) for path in (ROOT / "onnxrep").rglob("*.py")}
-    assert set(listed) == found | {"onnxrep.passes"}
+    found |= {".".join(["onnxrep", *path.parent.relative_to(ROOT).parts]) for path in (ROOT / "passes").rglob("*.py")}
+    assert set(listed) == found
+
+
+def test_every_pass_is_importable_by_its_name():
+    for each in onnxrep.passes.built_in():
+        scope = {}
+        exec(f"from onnxrep.passes import {each.name.replace('-', '_')} as found", scope)
+        assert scope["found"] is each and isinstance(each, onnxrep.Pass)
 
 
 def test_a_graphsurgeon_graph_keeps_the_record(tmp_path):

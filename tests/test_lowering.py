@@ -66,7 +66,7 @@ def test_a_transpose_sinks_only_for_a_gain():
 
 
 def test_slices_that_leave_a_gap_are_not_read_once_for_each_sibling(monkeypatch):
-    from onnxrep.passes import slices_to_split
+    from onnxrep.passes.lower import slices_to_split
 
     reads = []
     monkeypatch.setattr(slices_to_split, "slice_windows", lambda *given: reads.append(1) or slice_windows(*given))
@@ -135,7 +135,7 @@ def test_a_skipped_lowering_is_named():
 
 def test_a_lowering_runs_alone_on_a_graph():
     import onnx_graphsurgeon as gs
-    from onnxrep.passes.lower_resize import lower_resize
+    from onnxrep.passes.lower.lower_resize import lower_resize
 
     n = Net()
     graph = gs.import_onnx(n.model(resize(n)))

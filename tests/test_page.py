@@ -14,7 +14,7 @@ from playwright.sync_api import sync_playwright
 
 import onnxrep
 from onnxrep.evaluation import ClassResult, Evaluation
-from onnxrep.page import write_eval_page, write_fuse_page
+from onnxrep.present.page import write_eval_page, write_fuse_page
 from onnxrep.report import Block, Difference, Drift, Illegal, Operator
 
 SAMPLE = Path(__file__).parents[1] / "samples/yolov5_repvgg"

@@ -11,11 +11,11 @@ from PIL import Image
 
 import onnxrep
 from onnxrep import OnnxrepError
-from onnxrep.calibration import calibration_samples
 from onnxrep.evaluation import Candidate
 from onnxrep.graph import load
-from onnxrep.images import ImageInput
-from onnxrep.preprocess import Preprocessing
+from onnxrep.runtime.calibration import calibration_samples
+from onnxrep.runtime.images import ImageInput
+from onnxrep.runtime.pixels import Preprocessing
 
 WHITE = Image.new("RGB", (8, 8), "white")
 
@@ -84,7 +84,8 @@ def test_version_1_keeps_its_meaning(mean, std, top):
     helper.set_model_props(model, {"onnxrep": json.dumps({"version": 1, "preprocessing": steps, "kept": ["conv0"]})})
     again = onnxrep.fuse(model).model
     record = json.loads(again.metadata_props[0].value)
-    assert record["version"] == 2 and record["kept"] == ["conv0"] and steps.items() < record["preprocessing"].items()
+    assert record["version"] == 2 and record["kept"] == {"conv0": "unstated"}
+    assert steps.items() < record["preprocessing"].items()
     assert white_for(model) == pytest.approx(top) and white_for(again) == pytest.approx(top)
 
 

@@ -13,7 +13,7 @@ import onnxrep
 from onnxrep.evaluation.boxes import Limits, select, suppress
 from onnxrep.graph import load
 from onnxrep.heads import Head, Level, c_header, decode
-from onnxrep.images import ImageInput
+from onnxrep.runtime.images import ImageInput
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 SAMPLE = Path(__file__).parents[1] / "samples" / "yolov5_repvgg"

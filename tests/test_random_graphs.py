@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from onnxrep.passes import DEFAULT
 
 import onnxrep
-from onnxrep.driver import Driver
 from onnxrep.graph import load, snapshot
+from onnxrep.rewrite.driver import Driver
 
 CHANNELS = 4
 

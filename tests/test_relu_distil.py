@@ -8,16 +8,17 @@ import pytest
 from graphs import Net, ops, run
 from test_calibrate import SHAPE, chain, dense, fit, samples, squeeze_excite_and_shortcut, true_drift
 
+from onnxrep.fit.relu import search
+from onnxrep.fit.relu.network import Network
 from onnxrep.graph import load
 from onnxrep.heads import Head, Level
-from onnxrep.relu import calibrate, search
-from onnxrep.relu.network import Network
+from onnxrep.stages import relu_fit as calibrate
 
 torch = pytest.importorskip("torch")
 
-from onnxrep.relu import distil  # noqa: E402
-from onnxrep.relu.interpreter import Interpreter, as_tensor  # noqa: E402
-from onnxrep.relu.objective import objective  # noqa: E402
+from onnxrep.fit.relu import distil  # noqa: E402
+from onnxrep.fit.relu.interpreter import Interpreter, as_tensor  # noqa: E402
+from onnxrep.fit.relu.objective import objective  # noqa: E402
 
 
 @pytest.fixture(autouse=True)

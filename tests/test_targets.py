@@ -10,8 +10,9 @@ from lowering_cases import cut, gate, loud, resize
 
 import onnxrep
 from onnxrep.graph import load
-from onnxrep.targets import illegal_nodes, load_target
 from onnxrep.targets.constraints import CONSTRAINTS
+from onnxrep.targets.legality import illegal_nodes
+from onnxrep.targets.read import load_target
 
 MANUAL = (Path(__file__).parent.parent / "docs/targets.md").read_text()
 

@@ -17,7 +17,7 @@ from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_
 
 import onnxrep
 from onnxrep.cli.show import show_table
-from onnxrep.graph.runtime import open_session
+from onnxrep.graph.session import open_session
 
 BATCH = 100
 QUANTIZER_IMAGES = 500

@@ -16,7 +16,7 @@ import onnx
 from int8_rows import accuracy, int8_rows
 
 import onnxrep
-from onnxrep.graph.runtime import open_session
+from onnxrep.graph.session import open_session
 
 SAMPLE = Path(__file__).resolve().parents[2] / "samples" / "yolov5_repvgg"
 sys.path.insert(0, str(SAMPLE))  # a folder of scripts, not an installed package

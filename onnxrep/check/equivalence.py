@@ -10,12 +10,12 @@ import numpy as np
 
 from onnxrep.check.compare import Gap
 from onnxrep.check.extremes import extreme_feeds
-from onnxrep.check.feeds import Feed, Inputs, first_accepted
 from onnxrep.check.pair import Pair, Values
 from onnxrep.check.watch import Watch
 from onnxrep.errors import CannotCheck
 from onnxrep.graph import Snapshot
 from onnxrep.report import Check, Difference
+from onnxrep.runtime.feeds import Feed, Inputs, first_accepted
 
 
 def check(

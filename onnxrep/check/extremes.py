@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxrep.check.feeds import Feed, Inputs
 from onnxrep.check.watch import Watch
+from onnxrep.runtime.feeds import Feed, Inputs
 
 # From uniform values of 0 to 1. These are always tried, and the others while something has not been reached.
 _ALWAYS: tuple[Callable[[np.ndarray], np.ndarray], ...] = (lambda u: 8 * u - 4, np.round, lambda u: 128 * u - 64)

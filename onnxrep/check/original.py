@@ -12,21 +12,21 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from onnxrep.check.copies import messages
 from onnxrep.graph import Model, Snapshot
 from onnxrep.graph.functions import inline_all
 from onnxrep.graph.ir import bodies_of
 from onnxrep.graph.read import locate_external
-from onnxrep.graph.save import Payload, _without, value_info
+from onnxrep.graph.save import Payload, value_info, without
 from onnxrep.graph.storage import LARGE_BYTES, NUMPY_TYPES, Extent, to_array
-from onnxrep.preprocess import Preprocessing, image_input
+from onnxrep.runtime.copies import messages
+from onnxrep.runtime.pixels import Preprocessing, image_input
 
 
 def as_saved(model: Model) -> Snapshot:
     """What a model was loaded from. Call it before any edit."""
     source, stored = model.original, {tensor.name: tensor for tensor in model.graph.constants}
-    proto = _without(source, "graph", "training_info")
-    proto.graph.CopyFrom(_without(source.graph, "initializer"))
+    proto = without(source, "graph", "training_info")
+    proto.graph.CopyFrom(without(source.graph, "initializer"))
     payloads: dict[str, Payload] = {}
     for initializer in source.graph.initializer:
         tensor = stored[initializer.name]

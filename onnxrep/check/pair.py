@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from onnxrep.check.compare import Gap, gap, row_axes
-from onnxrep.check.feeds import Feed
 from onnxrep.check.rounding import DRAWS, Excuse, nudged_feed, nudged_model
-from onnxrep.check.runner import Runner, computed, extremes_of
 from onnxrep.check.watch import Watch
 from onnxrep.errors import CannotCheck
 from onnxrep.graph import Snapshot
+from onnxrep.runtime.feeds import Feed
+from onnxrep.runtime.runner import Runner, computed, extremes_of
 
 Values = Mapping[str, Any]
 Gaps = dict[str, Gap]

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from onnxrep.check.copies import messages
 from onnxrep.graph import FLOATS, Snapshot
 from onnxrep.graph.storage import to_array
+from onnxrep.runtime.copies import messages
 
 DRAWS = 4
 ALLOWED_FACTOR = 4  # over the largest of the draws

@@ -9,7 +9,6 @@ from onnx import FunctionProto, TensorProto
 
 from onnxrep.check.bends import Bend, bends_of, compared_numbers
 from onnxrep.check.compare import HALF_TOLERANCE, SIGMOID_JITTER, SINGLE_TOLERANCE
-from onnxrep.errors import CannotCheck
 from onnxrep.graph import FLOATS, Model, Node
 from onnxrep.graph.infer import RANDOM_OPS
 from onnxrep.graph.storage import NUMPY_TYPES
@@ -21,7 +20,6 @@ _DISCONTINUOUS = {
     *("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "QuantizeLinear", "DynamicQuantizeLinear"),
     *("ThresholdedRelu", "Shrink", "Mod"),
 }
-LARGEST_TENSOR, LARGEST_EXPANSION = 4 << 30, 1 << 30
 _MOST_PROBES = 2048
 _MOST_PROBED_BYTES = 2 << 30
 
@@ -76,9 +74,14 @@ def is_discontinuous(node: Node) -> bool:
     return is_random(node) or (jumps and any(t.dtype in FLOATS and not t.is_constant for t in node.inputs))
 
 
+def tolerance_for(model: Model) -> float:
+    types = {tensor.dtype for graph in model.graphs() for node in graph.nodes for tensor in node.outputs}
+    return SINGLE_TOLERANCE if types.isdisjoint((TensorProto.FLOAT16, TensorProto.BFLOAT16)) else HALF_TOLERANCE
+
+
 def watch_list(model: Model) -> Watch:
     """The outputs of a rewritten model's regions, and what surrounds its discontinuous operators."""
-    watch, regions = Watch(), []
+    watch, regions = Watch(tolerance=tolerance_for(model)), []
     functions = {
         f"{f.proto.domain}::{f.proto.name}": [f] for f in model.functions if isinstance(f.proto, FunctionProto)
     }
@@ -98,17 +101,6 @@ def watch_list(model: Model) -> Watch:
     wanted = watch.grounds | {tensor.name for tensor in (*regions[::step], *model.graph.outputs)}
     watch.tensors = {name: made_by for name, made_by in watch.tensors.items() if name and name in wanted}
     nodes = [node for graph in model.graphs() for node in graph.nodes]
-    if any(t.dtype in (TensorProto.FLOAT16, TensorProto.BFLOAT16) for node in nodes for t in node.outputs):
-        watch.tolerance = HALF_TOLERANCE
     if any(node.op == "Sigmoid" for node in nodes):
         watch.jitter = SIGMOID_JITTER
     return watch
-
-
-def require_runnable(model: Model) -> None:
-    """Refuse at once what would exhaust the memory in onnxruntime."""
-    for node in (node for graph in model.graphs() for node in graph.nodes):
-        expands = all(tensor.is_constant or not tensor.name for tensor in node.inputs)
-        for tensor in node.outputs:
-            if (size := tensor.nbytes or 0) >= (LARGEST_EXPANSION if expands else LARGEST_TENSOR):
-                raise CannotCheck(f"the tensor {tensor.name!r} would take {size / 2**30:,.1f} GB")

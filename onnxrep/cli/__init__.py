@@ -11,8 +11,8 @@ from typing import NoReturn
 
 import click
 
-from onnxrep import __version__
 from onnxrep.errors import OnnxrepError
+from onnxrep.version import __version__
 
 COMMANDS = ("fuse", "verify", "inspect", "caffe", "bench", "eval", "detect", "passes")
 INTERRUPTED, BROKEN_PIPE = 130, 141
@@ -50,7 +50,7 @@ def invoke(arguments: list[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    from onnxrep.cli.show import printable
+    from onnxrep.present.text import printable
 
     click.echo(f"error: {printable(message)}", err=True)
     return status

@@ -7,7 +7,7 @@ import click
 from onnxrep.cli.flags import json_flag, shape_flag
 
 if TYPE_CHECKING:
-    from onnxrep.benchmark import Benchmark, Latency
+    from onnxrep.measure.bench import Benchmark, Latency
 
 
 @click.command("bench")
@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 @json_flag
 def command(models: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Time models against each other in onnxruntime."""
-    from onnxrep.benchmark import bench
     from onnxrep.cli.show import say, show_json
+    from onnxrep.measure.bench import bench
 
     result = bench(*models, **options)
     if as_json:
@@ -42,7 +42,7 @@ def command(models: tuple[str, ...], as_json: bool, **options: Any) -> None:
 
 def _show(result: Benchmark) -> None:
     from onnxrep.cli.show import say, show_table
-    from onnxrep.summary import shape_in_words
+    from onnxrep.report import shape_in_words
 
     header = ["Model", "Input", "Median ms", "Quartiles ms", "Samples/s", "Speed-up (95 % range)"]
     rows = [

@@ -25,10 +25,11 @@ def command(source: str, out_dir: str, as_json: bool, quiet: bool, verbose: bool
     """
     import shlex
 
-    from onnxrep.caffe import export_caffe
     from onnxrep.cli.report import show_report
     from onnxrep.cli.show import say, show_json
-    from onnxrep.summary import check_lines, shape_in_words
+    from onnxrep.export.caffe import export_caffe
+    from onnxrep.present.summary import check_lines
+    from onnxrep.report import shape_in_words
 
     try:
         written = export_caffe(source, out_dir, **options)

@@ -48,10 +48,10 @@ def command(models: tuple[str, ...], data: str, html: str | None, as_json: bool,
     """Measure the accuracy of detectors or classifiers, side by side."""
     from onnxrep.cli.show import say, show_json, show_table
     from onnxrep.evaluation import evaluate
-    from onnxrep.evaluation.results import class_table, remarks, summary_table
+    from onnxrep.present.evaluation import class_table, remarks, summary_table
 
     if html:
-        from onnxrep.page import require_page_path, write_eval_page
+        from onnxrep.present.page import require_page_path, write_eval_page
 
         require_page_path(html, models, [data])
     results = evaluate(models, data, **options)

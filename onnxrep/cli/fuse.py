@@ -38,7 +38,7 @@ def command(
     from onnxrep.cli.show import say
 
     if html:
-        from onnxrep.page import require_page_path, write_fuse_page
+        from onnxrep.present.page import require_page_path, write_fuse_page
 
         require_page_path(html, [source], [output, options["input_data"], options["target"], options["calibrate"]])
     failure: OnnxrepError | None = None

@@ -11,7 +11,7 @@ from onnxrep.cli.flags import crop_flag, html_flag, json_flag, names, preprocess
 from onnxrep.cli.show import say, show_json, show_table
 
 if TYPE_CHECKING:
-    from onnxrep.inspection import Inspection
+    from onnxrep.measure.inspection import Inspection
 
 FEW_NAMES, WORST_LAYERS = 4, 10
 
@@ -32,10 +32,10 @@ FEW_NAMES, WORST_LAYERS = 4, 10
 @json_flag
 def command(models: tuple[str, ...], layers: bool, html: str | None, as_json: bool, **options: Any) -> None:
     """Count what models cost, and list the blocks that would merge."""
-    from onnxrep.inspection import inspect
+    from onnxrep.measure.inspection import inspect
 
     if html:
-        from onnxrep.page import require_page_path
+        from onnxrep.present.page import require_page_path
 
         require_page_path(html, models, [options["target"], options["calibrate"]])
     results = inspect(*models, **options)
@@ -47,13 +47,13 @@ def command(models: tuple[str, ...], layers: bool, html: str | None, as_json: bo
         for warning in result.warnings:
             say(f"warning: {result.model}: {warning}", err=True)
     if html:
-        from onnxrep.page import write_inspect_page
+        from onnxrep.present.page import write_inspect_page
 
         write_inspect_page(results, Path(html))
 
 
 def _show(results: Sequence[Inspection], in_full: bool) -> None:
-    from onnxrep.inspection.tables import LAYER_HEADER, layer_rows, totals_table
+    from onnxrep.present.inspection import LAYER_HEADER, layer_rows, totals_table
 
     for result in results if in_full else ():
         say(result.model)
@@ -72,8 +72,8 @@ def _show(results: Sequence[Inspection], in_full: bool) -> None:
 
 
 def _show_blocks(result: Inspection, prefix: str, in_full: bool) -> None:
-    from onnxrep.block_kinds import by_kind, tally
-    from onnxrep.summary import by_reason
+    from onnxrep.present.block_kinds import by_kind, tally
+    from onnxrep.present.summary import by_reason
 
     say()
     say(prefix + (f"Blocks that would merge: {len(result.blocks):,}" if result.blocks else "No block would merge."))
@@ -86,7 +86,7 @@ def _show_blocks(result: Inspection, prefix: str, in_full: bool) -> None:
 
 
 def _show_legality(result: Inspection, prefix: str, in_full: bool) -> None:
-    from onnxrep.inspection.tables import by_obstacle, legality
+    from onnxrep.present.inspection import by_obstacle, legality
 
     if result.illegal is not None:
         say()
@@ -96,7 +96,7 @@ def _show_legality(result: Inspection, prefix: str, in_full: bool) -> None:
 
 
 def _show_int8(result: Inspection, prefix: str, in_full: bool) -> None:
-    from onnxrep.inspection.tables import INT8_HEADER, int8_lines, int8_rows
+    from onnxrep.present.inspection import INT8_HEADER, int8_lines, int8_rows
 
     if result.int8:
         say()

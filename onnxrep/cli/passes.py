@@ -10,8 +10,9 @@ from onnxrep.cli.flags import json_flag
 @click.option("--markdown", is_flag=True, help="Print the reference page, with each graph before and after.")
 def command(as_json: bool, markdown: bool) -> None:
     """List the passes."""
-    from onnxrep.catalogue import built_in, reference_page
     from onnxrep.cli.show import show_json, show_table
+    from onnxrep.passes import built_in
+    from onnxrep.present.reference import reference_page
 
     rows = [(each.name, each.phase.name.lower(), each.exact, each.summary) for each in built_in()]
     if markdown:

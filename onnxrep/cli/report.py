@@ -5,8 +5,8 @@ from __future__ import annotations
 from textwrap import wrap
 
 from onnxrep.cli.show import say, show_json, show_table
+from onnxrep.present.summary import by_reason, check_lines, operators_in_words, totals_rows
 from onnxrep.report import Report
-from onnxrep.summary import by_reason, check_lines, operators_in_words, totals_rows
 
 
 def show_report(report: Report, as_json: bool, quiet: bool, verbose: bool) -> None:

@@ -7,9 +7,7 @@ from typing import Any
 
 import click
 
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+from onnxrep.present.text import printable
 
 
 def say(text: str = "", err: bool = False) -> None:

@@ -19,9 +19,9 @@ def command(first: str, second: str, as_json: bool, quiet: bool, **options: Any)
 
     Exits with 0 if they agree, 1 if they do not, and 2 on bad input.
     """
-    from onnxrep.check.verify import verify
     from onnxrep.cli.show import say, show_json
-    from onnxrep.summary import check_lines
+    from onnxrep.measure.verify import verify
+    from onnxrep.present.summary import check_lines
 
     outcome = verify(first, second, **options)
     if as_json:

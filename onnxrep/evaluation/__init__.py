@@ -1,7 +1,7 @@
 """Accuracy on labelled images, and boxes on unlabelled ones."""
 
 from onnxrep.evaluation.accuracy import evaluate
-from onnxrep.evaluation.network import Candidate
+from onnxrep.evaluation.image_model import Candidate
 from onnxrep.evaluation.pictures import detect
 from onnxrep.evaluation.results import ClassResult, Detection, Evaluation, Picture
 

@@ -14,17 +14,17 @@ from onnxrep.errors import OnnxrepError
 from onnxrep.evaluation.boxes import Limits, areas
 from onnxrep.evaluation.classes import pair_classes
 from onnxrep.evaluation.dataset import Dataset, Sample
-from onnxrep.evaluation.network import Candidate, Network, Setup, exported_sides
+from onnxrep.evaluation.image_model import Candidate, ImageModel, Setup, exported_sides
 from onnxrep.evaluation.precision import Truth, average_precision, coco_library
 from onnxrep.evaluation.read import read_dataset
 from onnxrep.evaluation.readers import output_shape, reader_for
 from onnxrep.evaluation.results import ClassResult, Evaluation, Metrics
 from onnxrep.graph import Model, ModelSource, load
 from onnxrep.heads.head import class_names
-from onnxrep.images import CLASSIFIER_SIDE, DETECTOR_SIDE, ImageInput
-from onnxrep.lineup import about, model_names
+from onnxrep.measure.lineup import about, model_names
 from onnxrep.option_kinds import require_kinds
 from onnxrep.options import StrPath, require_share
+from onnxrep.runtime.images import CLASSIFIER_SIDE, DETECTOR_SIDE, ImageInput
 
 
 def evaluate(
@@ -57,7 +57,7 @@ def evaluate(
     tasks: list[_Detection | _Classification] = []
     for candidate, model in zip(candidates, loaded):  # every model is checked before the first is run
         with about(candidate.name):
-            network = Network(model, stated, _sides(model, loaded, dataset), candidate.run)
+            network = ImageModel(model, stated, _sides(model, loaded, dataset), candidate.run)
             if dataset.task == "detection":
                 tasks.append(_Detection(network, dataset, wanted, stated, limits))
             else:
@@ -93,7 +93,7 @@ def _sides(model: Model, lineup: Sequence[Model], dataset: Dataset) -> tuple[int
 
 
 class _Detection:
-    def __init__(self, network: Network, dataset: Dataset, wanted: list[str], setup: Setup, limits: Limits) -> None:
+    def __init__(self, network: ImageModel, dataset: Dataset, wanted: list[str], setup: Setup, limits: Limits) -> None:
         coco_library()
         self.network, self.dataset, self.limits = network, dataset, limits
         expected = len(network.stated_names or class_names(network.model) or dataset.names)
@@ -135,7 +135,7 @@ def _titles(dataset: Dataset, pairs: dict[int, int], names: Sequence[str]) -> di
 
 
 class _Classification:
-    def __init__(self, network: Network, dataset: Dataset, wanted: list[str], crop: float) -> None:
+    def __init__(self, network: ImageModel, dataset: Dataset, wanted: list[str], crop: float) -> None:
         self.network, self.dataset, self.crop = network, dataset, crop
         self.output = network.model.graph.outputs[0]
         shape = output_shape(self.output)

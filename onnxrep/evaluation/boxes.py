@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxrep.errors import OnnxrepError
-from onnxrep.images import Placement
+from onnxrep.runtime.images import Placement
 
 MOST_CANDIDATES = 30_000  # the best of an image that go into NMS
 _AT_ONCE = 256

@@ -11,21 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from onnxrep.drawings import MARK, is_drawing, save_drawing
 from onnxrep.errors import OnnxrepError
 from onnxrep.evaluation.accuracy import as_names
 from onnxrep.evaluation.boxes import Limits
 from onnxrep.evaluation.classes import choose
-from onnxrep.evaluation.network import Network, Setup, exported_sides
+from onnxrep.evaluation.image_model import ImageModel, Setup, exported_sides
 from onnxrep.evaluation.readers import reader_for
 from onnxrep.evaluation.results import Detection, Picture
 from onnxrep.graph import ModelSource, load
 from onnxrep.graph.write import atomic_write
 from onnxrep.heads.head import class_names
-from onnxrep.image_files import list_images, read_image
-from onnxrep.images import DETECTOR_SIDE
 from onnxrep.option_kinds import require_kinds
 from onnxrep.options import StrPath
+from onnxrep.runtime.drawings import MARK, is_drawing, save_drawing
+from onnxrep.runtime.image_files import list_images, read_image
+from onnxrep.runtime.images import DETECTOR_SIDE
 
 
 def detect(
@@ -47,7 +47,7 @@ def detect(
     limits, stated = Limits(score, iou, max_detections, best_class_only=True), Setup(**setup)
     paths = _files([images] if isinstance(images, str | os.PathLike) else images)
     loaded = load(model, stated.input_shapes)
-    network = Network(loaded, stated, exported_sides(loaded) or (DETECTOR_SIDE, DETECTOR_SIDE))
+    network = ImageModel(loaded, stated, exported_sides(loaded) or (DETECTOR_SIDE, DETECTOR_SIDE))
     expected = len(network.stated_names or class_names(loaded))
     reader = reader_for(network.model, network.size, stated.anchors, expected, stated.layout)
     for doubt in network.model.warnings:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxrep.drawings import is_drawing
 from onnxrep.errors import OnnxrepError
 from onnxrep.evaluation.dataset import HELD_OUT, Dataset, Sample, child, entries
 from onnxrep.evaluation.read_coco import read_coco
 from onnxrep.evaluation.read_yolo import held_out, images_at, read_yolo, read_yolo_settings, require_no_training
 from onnxrep.evaluation.yolo_settings import settings_in
-from onnxrep.image_files import find_images
+from onnxrep.runtime.drawings import is_drawing
+from onnxrep.runtime.image_files import find_images
 
 _KINDS = "COCO JSON, YOLO labels or a folder for each class"
 

@@ -13,7 +13,7 @@ from onnxrep.errors import OnnxrepError
 from onnxrep.evaluation.dataset import HELD_OUT, Dataset, Sample, child, entries, read_lines, require_images
 from onnxrep.evaluation.yolo_rows import Row, are_polygons, as_objects, read_rows
 from onnxrep.evaluation.yolo_settings import locate, read_settings, settings_in
-from onnxrep.image_files import list_images
+from onnxrep.runtime.image_files import list_images
 
 MOST_CLASSES = 100_000
 _TRAINING = re.compile(r"train(ing)?[\d_-]*", re.IGNORECASE)

@@ -13,10 +13,10 @@ from onnxrep.graph import Model, Tensor
 from onnxrep.graph.infer import declared
 from onnxrep.heads import Head, decode
 from onnxrep.heads.bare import Anchors
-from onnxrep.heads.cut import cut_at
 from onnxrep.heads.find import Found, NoHead, find_head
 from onnxrep.heads.head import class_names
 from onnxrep.heads.match import Size, Table
+from onnxrep.stages.cut_head import cut_at
 
 Outputs = Mapping[str, np.ndarray]
 # From a batch's outputs, an image's place in the batch and its length, the limits, and the classes to keep.

@@ -1,24 +1,11 @@
-"""What `evaluate` and `detect` found, as plain data and as tables. Every figure is a share from 0 to 1."""
+"""What `evaluate` and `detect` found, as plain data. Every figure is a share from 0 to 1."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
-TITLES = {
-    "ap": "AP 0.5:0.95",
-    "ap50": "AP50",
-    "ap75": "AP75",
-    "ap_small": "AP small",
-    "ap_medium": "AP medium",
-    "ap_large": "AP large",
-    "voc_11_point": "VOC 11-point",
-    "voc_all_point": "VOC all-point",
-    "top1": "top-1",
-    "top5": "top-5",
-}
-Metrics = dict[str, float | None]  # by the keys of TITLES; None where there is nothing to measure
+Metrics = dict[str, float | None]  # None where there is nothing to measure
 
 
 @dataclass
@@ -54,40 +41,3 @@ class Picture:
     image: str
     detections: list[Detection]
     drawn: str | None = None  # the file with the boxes drawn in
-
-
-class Table(NamedTuple):
-    header: list[str]
-    rows: list[list[str]]
-
-
-def summary_table(results: Sequence[Evaluation]) -> Table:
-    rows = [[TITLES[key], *(_figure(result.metrics[key]) for result in results)] for key in results[0].metrics]
-    images = ["images", *(str(result.images) for result in results)]
-    return Table(["", *(result.model for result in results)], [images, *rows])
-
-
-def class_table(results: Sequence[Evaluation]) -> Table:
-    """One model's every figure by class, or several models' first."""
-    keys = list(results[0].classes[0].metrics)[: 1 if len(results) > 1 else None]
-    titles = [f"{result.model} " * (len(results) > 1) + TITLES[key] for result in results for key in keys]
-    counts = {each.name: each.count for result in results for each in result.classes}
-    by_name = [{each.name: each.metrics for each in result.classes} for result in results]
-    rows = [
-        [name, str(count), *(_figure(metrics.get(name, {}).get(key)) for metrics in by_name for key in keys)]
-        for name, count in counts.items()
-    ]
-    return Table(["class", "objects" if results[0].task == "detection" else "images", *titles], rows)
-
-
-def _figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
-
-
-def remarks(results: Sequence[Evaluation], kind: Literal["notes", "warnings"]) -> list[str]:
-    """Each once, after the names of the models that it concerns unless it concerns all."""
-    concerned: dict[str, list[str]] = {}
-    for result in results:
-        for remark in dict.fromkeys(getattr(result, kind)):
-            concerned.setdefault(remark, []).append(result.model)
-    return [f"{', '.join(models)}: " * (len(models) < len(results)) + remark for remark, models in concerned.items()]

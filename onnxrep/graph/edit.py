@@ -16,8 +16,8 @@ Operand = Tensor | np.ndarray | None
 _UNNAMED = "?"
 
 
-class Draft:
-    """Builds the nodes and constants of one rewrite."""
+class Builder:
+    """New nodes and constants, beside a graph."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -90,7 +90,7 @@ class Draft:
         return self.weight(operand, dtype) if operand.dtype == np.float64 and dtype else self.constant(operand)
 
 
-def commit(draft: Draft, anchor: Node, results: Sequence[Tensor]) -> tuple[list[Node], list[Node]] | None:
+def commit(draft: Builder, anchor: Node, results: Sequence[Tensor]) -> tuple[list[Node], list[Node]] | None:
     """Make `results` the outputs of `anchor`, under their old names, and drop whatever only it needed.
 
     Returns the nodes that were added, which belong just before the anchor, and those removed; None if nothing changes.
@@ -242,7 +242,7 @@ def set_outputs(graph: Graph, outputs: Sequence[Tensor]) -> None:
     prune(graph)
 
 
-def insert_after_input(draft: Draft, source: Tensor, result: Tensor) -> None:
+def insert_after_input(draft: Builder, source: Tensor, result: Tensor) -> None:
     """Let everything that read a graph input read `result`, which the draft computes from it."""
     _redirect(source, result)
     for node in draft.nodes:

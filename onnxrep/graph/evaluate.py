@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from onnx import helper
 
+from onnxrep.graph.ir import Node, Tensor
 from onnxrep.graph.storage import NUMPY_TYPES, ONNX_TYPES, to_array
-
-if TYPE_CHECKING:
-    from onnxrep.graph.ir import Node, Tensor
 
 CACHED_BYTES = 4096
 LARGEST_VALUE = 256 << 20
@@ -142,7 +140,7 @@ def evaluate(node: Node, values: Sequence[np.ndarray | None]) -> list[np.ndarray
 
 
 def _with_onnxruntime(node: Node, values: Sequence[np.ndarray | None]) -> list[np.ndarray]:
-    from onnxrep.graph.runtime import open_session
+    from onnxrep.graph.session import open_session
 
     names = ["" if value is None else f"in{i}" for i, value in enumerate(values)]
     feed = {name: np.array(value) for name, value in zip(names, values) if value is not None}

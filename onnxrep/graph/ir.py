@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from onnxrep.graph.evaluate import value_of
+from onnxrep.graph.record import Kept
 from onnxrep.graph.storage import NUMPY_TYPES, Data, Spool
 
 FLOATS = frozenset({TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE})
@@ -30,7 +30,7 @@ class Tensor:
         self.producer: Node | None = None
         self.users: dict[Node, int] = {}  # how many of each node's inputs it is; nodes in bodies count
         self.pins = 0  # uses that are not nodes, such as being a graph output
-        self.kept = False  # a deliberate choice made its producer, which no later merge may undo
+        self.kept: Kept | None = None
         self.is_constant = False  # stored, or computed from what is
         self.data: Data | None = None
         self.cached: np.ndarray | None = None
@@ -44,7 +44,7 @@ class Tensor:
     @property
     def value(self) -> np.ndarray | None:
         """The values of a constant, read or computed now; None for any other tensor. Never write to them."""
-        return value_of(self) if self.is_constant and self.cached is None else self.cached
+        return self.graph.model.value_of(self) if self.is_constant and self.cached is None else self.cached
 
     @property
     def rank(self) -> int | None:
@@ -161,8 +161,10 @@ class Model:
 
     graph: Graph
 
-    def __init__(self, proto: onnx.ModelProto, path: Path | None) -> None:
-        self.proto, self.path = proto, path
+    def __init__(
+        self, proto: onnx.ModelProto, path: Path | None, value_of: Callable[[Tensor], np.ndarray | None]
+    ) -> None:
+        self.proto, self.path, self.value_of = proto, path, value_of
         self.original = proto  # before any function was inlined
         self.functions: list[Graph] = []
         self.metadata = {entry.key: entry.value for entry in proto.metadata_props}

@@ -14,6 +14,7 @@ from onnx import AttributeProto, TensorProto, helper
 
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph.carried import with_record
+from onnxrep.graph.evaluate import value_of
 from onnxrep.graph.functions import inline_weighted
 from onnxrep.graph.infer import declared, infer_graph, take_declared_rank
 from onnxrep.graph.inputs import declare_known_sizes, fix_inputs
@@ -34,13 +35,16 @@ def load(source: ModelSource | Snapshot, input_shapes: Mapping[str, Sequence[int
     """Link a model and infer its shapes. Constant nodes become constants, and weights listed as inputs are frozen."""
     extents: Mapping[int, Data]
     if isinstance(source, onnx.ModelProto):
-        model, extents = Model(with_record(source), None), {}
+        model, extents = Model(with_record(source), None, value_of), {}
     elif isinstance(source, Snapshot):
         names = enumerate(tensor.name for tensor in source.skeleton.graph.initializer)
-        model, extents = Model(source.skeleton, None), {i: source.payloads[n] for i, n in names if n in source.payloads}
+        model, extents = (
+            Model(source.skeleton, None, value_of),
+            {i: source.payloads[n] for i, n in names if n in source.payloads},
+        )
     elif isinstance(source, str | os.PathLike):
         proto, extents = read_model(Path(source))
-        model = Model(proto, Path(source))
+        model = Model(proto, Path(source), value_of)
     else:
         raise OnnxrepError(f"expected a path or an onnx.ModelProto, not {type(source).__name__}")
     name = model.path or "the model"
@@ -61,14 +65,19 @@ def load(source: ModelSource | Snapshot, input_shapes: Mapping[str, Sequence[int
     loader = _Loader(model)
     model.graph = loader.graph(model.proto.graph, _opsets(model.proto), None, extents)
     model.functions = [loader.graph(function, _opsets(function), None, {}) for function in model.proto.functions]
-    fix_inputs(model.graph, input_shapes or {})
+    infer_at(model, input_shapes or {})
+    if model.proto.training_info:
+        model.notes.append("Dropped the training_info section, which refers to the training graph.")
+    return model
+
+
+def infer_at(model: Model, input_shapes: Mapping[str, Sequence[int]]) -> None:
+    """Fix these inputs' sizes, and infer the rest."""
+    fix_inputs(model.graph, input_shapes)
     for graph in (model.graph, *model.functions):
         infer_graph(graph)
     for tensor in model.graph.tensors().values() if input_shapes else ():
         declare_known_sizes(tensor)
-    if model.proto.training_info:
-        model.notes.append("Dropped the training_info section, which refers to the training graph.")
-    return model
 
 
 def _opsets(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
@@ -78,7 +87,7 @@ def _opsets(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 class _Loader:
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.kept = model.record.pop("kept", ())
+        self.kept = model.record.pop("kept", {})
         self.understood: dict[Any, tuple[str, Mapping[str, Any], bool]] = {}
 
     def graph(
@@ -98,7 +107,7 @@ class _Loader:
             if not isinstance(name, str):
                 raise OnnxrepError(f"the model is damaged: the name {name!r} is not text")
             tensor = own[name] = Tensor(name, graph)
-            tensor.kept = name in self.kept
+            tensor.kept = self.kept.get(name)
             return tensor
 
         if isinstance(proto, onnx.FunctionProto):

@@ -4,12 +4,27 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from enum import Enum
 from typing import Any
 
 from onnxrep.errors import OnnxrepError
 
 KEY = "onnxrep"
 VERSION = 2
+
+
+class Kept(Enum):
+    """Why no merge may undo a tensor's producer."""
+
+    LOWERED = "lowered"  # a target needs it in this form
+    CANCELS = "cancels"  # its terms cancel, and a shift folded into one of them would be lost
+    INT8 = "int8"  # its parts are to be quantized apart
+    EXACT = "exact"  # an activation that `--relu` left, to stay within its bound
+    UNSTATED = "unstated"  # any of those, in a model of version 1
+
+    @property
+    def forbids_a_swap(self) -> bool:
+        return self in (Kept.EXACT, Kept.UNSTATED)
 
 
 def parse_record(metadata: Mapping[str, str]) -> dict[str, Any]:
@@ -22,14 +37,15 @@ def parse_record(metadata: Mapping[str, str]) -> dict[str, Any]:
             raise OnnxrepError("the model was written by a newer onnxrep; upgrade to read it")
         if version < 2:
             _migrate_from_1(record)
-        record["kept"] = set(record.get("kept", ()))
+        record["kept"] = {name: Kept(reason) for name, reason in record.get("kept", {}).items()}
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise OnnxrepError(f"the model's {KEY!r} metadata entry is damaged") from None
     return record
 
 
 def _migrate_from_1(record: dict[str, Any]) -> None:
-    """Version 1 had no range. Its readers fed 0 to 255 if any number was above 1, and otherwise 0 to 1."""
+    """It gave no reasons and no range. Its readers fed 0 to 255 if any number was above 1, and otherwise 0 to 1."""
+    record["kept"] = dict.fromkeys(record.get("kept", ()), Kept.UNSTATED.value)
     if steps := record.get("preprocessing"):
         changes_values = any(steps["mean"]) or any(std != 1 for std in steps["std"])
         largest = max(map(abs, (*steps["mean"], *steps["std"])))

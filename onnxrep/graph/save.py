@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import IO, TypeVar
 
 import numpy as np
@@ -45,6 +46,7 @@ class Snapshot:
     def _large(self, proto: ModelProto) -> Iterator[tuple[TensorProto, Payload]]:
         return ((t, self.payloads[t.name]) for t in proto.graph.initializer if t.name in self.payloads)
 
+    @cached_property
     def _pieces(self) -> list[bytes | Payload]:
         """The bytes of `to_proto()`, in the order of its fields, without assembling them."""
         graph = self.skeleton.graph
@@ -63,10 +65,10 @@ class Snapshot:
     @property
     def byte_size(self) -> int:
         """As one file."""
-        return _length(self._pieces())
+        return _length(self._pieces)
 
     def write(self, stream: IO[bytes]) -> None:
-        for piece in self._pieces():
+        for piece in self._pieces:
             stream.writelines([piece] if isinstance(piece, bytes) else chunks(piece))
 
     def write_data(self, stream: IO[bytes]) -> dict[str, tuple[int, int]]:
@@ -99,7 +101,7 @@ def _around(message: Message, field: int, middle: list[bytes | Payload], as_fiel
     return [wire.prefix(as_field, _length(pieces)), *pieces] if as_field else pieces
 
 
-def _without(message: M, *names: str) -> M:
+def without(message: M, *names: str) -> M:
     return _part(message, lambda field: field.name not in names)
 
 
@@ -114,14 +116,14 @@ def _part(message: M, wanted: Callable[[FieldDescriptor], bool]) -> M:
 
 
 def snapshot(model: Model) -> Snapshot:
-    proto = _without(model.proto, "graph", "functions", "metadata_props", "training_info")
+    proto = without(model.proto, "graph", "functions", "metadata_props", "training_info")
     payloads: dict[str, Payload] = {}
     _fill_graph(proto.graph, model.graph, payloads)
     for graph in model.functions:
         assert isinstance(graph.proto, onnx.FunctionProto)
-        proto.functions.append(_without(graph.proto, "node", "value_info"))
+        proto.functions.append(without(graph.proto, "node", "value_info"))
         _fill_nodes(proto.functions[-1], graph, list(graph.constants))
-    kept = sorted({t.name for graph in model.graphs() for node in graph.nodes for t in node.outputs if t.kept})
+    kept = {t.name: t.kept.value for graph in model.graphs() for node in graph.nodes for t in node.outputs if t.kept}
     ours = model.record | ({"kept": kept} if kept else {})
     proto.metadata_props.extend(entry for entry in model.proto.metadata_props if entry.key != record.KEY)
     if ours:
@@ -131,7 +133,7 @@ def snapshot(model: Model) -> Snapshot:
 
 def _fill_graph(proto: GraphProto, graph: Graph, payloads: dict[str, Payload] | None) -> None:
     assert isinstance(graph.proto, GraphProto)
-    proto.CopyFrom(_without(graph.proto, "node", "initializer", "input", "output", "value_info"))
+    proto.CopyFrom(without(graph.proto, "node", "initializer", "input", "output", "value_info"))
     # Below IR version 4 every initializer is also an input, which a body cannot afford.
     lists_weights = graph.model.proto.ir_version < 4
     outputs = set(graph.outputs)

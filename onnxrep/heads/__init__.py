@@ -1,9 +1,8 @@
-"""Detection heads: finding one, cutting its decoder off, and decoding it elsewhere."""
+"""Detection heads: finding one, and decoding it elsewhere."""
 
-from onnxrep.heads.cut import cut_head
 from onnxrep.heads.decode import decode
 from onnxrep.heads.find import head_tensors
 from onnxrep.heads.head import Head, Level
 from onnxrep.heads.header import c_header
 
-__all__ = ["Head", "Level", "c_header", "cut_head", "decode", "head_tensors"]
+__all__ = ["Head", "Level", "c_header", "decode", "head_tensors"]

@@ -12,7 +12,7 @@ from onnxrep.heads.bare import Anchors, anchor_free_head, anchored_head, by_stri
 from onnxrep.heads.head import ANCHOR_FIELDS, Head, class_names
 from onnxrep.heads.match import Matcher, Size, Table
 from onnxrep.heads.tail import MOVES, Tail
-from onnxrep.preprocess import image_input
+from onnxrep.runtime.pixels import image_input
 
 _PROBED_SIDES = (256, 384)  # for a dynamic input; unequal, so that rows cannot pass for columns
 _BARE_OPS = MOVES | {"Sigmoid", "ReduceSum"}

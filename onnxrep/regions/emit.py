@@ -11,14 +11,14 @@ import numpy as np
 
 from onnxrep.algebra import Affine, Cost, NotExact, with_most_groups
 from onnxrep.errors import Refusal
-from onnxrep.graph import Draft, Tensor
+from onnxrep.graph import Builder, Tensor
 from onnxrep.graph.storage import NUMPY_TYPES
 from onnxrep.regions.infinite import may_be_infinite
 from onnxrep.regions.lift import WEIGHTED_OPS, moving_channels
 from onnxrep.regions.path import Path
 from onnxrep.regions.pointwise import DEFAULT_EPSILON
 
-Build = Callable[[Draft, Tensor], Tensor]
+Build = Callable[[Builder, Tensor], Tensor]
 _VARIANCE = 0.25  # of a new norm: anything but 1, which would look like statistics that were never updated
 _SPARSITY_SEARCH_LIMIT = 1 << 24
 
@@ -27,7 +27,7 @@ class Plan(NamedTuple):
     """What it would cost to emit a map. No weight is computed until `build` is called."""
 
     cost: Cost
-    build: Callable[[Draft], Tensor]
+    build: Callable[[Builder], Tensor]
 
 
 def plan(path: Path) -> Plan | None:
@@ -60,7 +60,7 @@ def plan(path: Path) -> Plan | None:
     for moved, elements in ((path.axis_in, affine.elements_in), (path.axis_out, affine.elements_out)):
         cost += Cost.copy(elements) if moved != axis else Cost()
 
-    def in_layout(new: Draft) -> Tensor:
+    def in_layout(new: Builder) -> Tensor:
         return _moved(new, build(new, _moved(new, path.source, path.axis_in, axis)), axis, path.axis_out)
 
     return Plan(cost, in_layout)
@@ -76,11 +76,11 @@ def cheaper_plan(path: Path) -> Plan | None:
     return None
 
 
-def _moved(new: Draft, x: Tensor, source: int, target: int) -> Tensor:
+def _moved(new: Builder, x: Tensor, source: int, target: int) -> Tensor:
     return x if source == target else new.op("Transpose", x, perm=moving_channels(x.rank or 0, source, target))
 
 
-def _conv(affine: Affine, name: str, new: Draft, x: Tensor) -> Tensor:
+def _conv(affine: Affine, name: str, new: Builder, x: Tensor) -> Tensor:
     axes, weight = affine.axes, affine.weight()
     if may_be_infinite(x) and not weight.all():
         raise NotExact("its input may be infinite, which a tap of zero would turn into NaN")
@@ -98,7 +98,7 @@ def _conv(affine: Affine, name: str, new: Draft, x: Tensor) -> Tensor:
     )
 
 
-def _linear(affine: Affine, name: str, new: Draft, x: Tensor) -> Tensor:
+def _linear(affine: Affine, name: str, new: Builder, x: Tensor) -> Tensor:
     matrix = affine.weight().reshape(affine.channels_out, affine.channels_in)
     if not affine.axes:
         return new.op("Gemm", x, new.weight(matrix, x.dtype), affine.bias, name=name, transB=1)
@@ -113,11 +113,11 @@ def _elementwise(affine: Affine, axis: int, had_norm: bool) -> tuple[Cost, Build
     ]
     each = Cost.elementwise(affine.elements_out)
 
-    def as_norm(new: Draft, x: Tensor) -> Tensor:
+    def as_norm(new: Builder, x: Tensor) -> Tensor:
         gamma = scale * np.sqrt(_VARIANCE + DEFAULT_EPSILON)
         return new.op("BatchNormalization", x, gamma, shift, 0 * scale, np.full_like(scale, _VARIANCE))
 
-    def as_steps(new: Draft, x: Tensor) -> Tensor:
+    def as_steps(new: Builder, x: Tensor) -> Tensor:
         shape = [-1 if i == axis else 1 for i in range(len(affine.axes) + 2)]
         kind = np.finfo(NUMPY_TYPES[x.dtype])
         if not had_norm and (np.abs(scale.astype(kind.dtype) - scale) > kind.eps * np.abs(scale)).any():

@@ -61,7 +61,7 @@ def operand(constant: Tensor, source: Tensor) -> np.ndarray | None:
 
 def foldable(node: Node) -> Pointwise | None:
     """The node as a scale and a shift, unless a compiler needs it where it is."""
-    form = None if ends_an_idiom(node) else scale_and_shift(node)
+    form = None if node.output.kept or ends_an_idiom(node) else scale_and_shift(node)
     if form and node.op == "BatchNormalization" and mean_dwarfs_spread(node, form):
         raise Refusal("its mean is so far above its spread that one shift would round the signal away")
     return form
@@ -76,7 +76,7 @@ def mean_dwarfs_spread(norm: Node, form: Pointwise) -> bool:
 
 
 def scale_and_shift(node: Node) -> Pointwise | None:
-    if node.op not in POINTWISE_OPS or node.output.dtype not in FLOATS or node.output.kept:
+    if node.op not in POINTWISE_OPS or node.output.dtype not in FLOATS:
         return None
     if node.op == "BatchNormalization":
         return _norm(node)

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from onnxrep.graph import Draft, Node, Tensor
+from onnxrep.graph import Builder, Node, Tensor
 
 RESIZE_OPS = ("Resize", "Upsample")
 
@@ -29,7 +29,7 @@ def repetition(node: Node | None) -> float | None:
     return prod(scales)
 
 
-def repeated_like(new: Draft, resize: Node, x: Tensor) -> Tensor:
+def repeated_like(new: Builder, resize: Node, x: Tensor) -> Tensor:
     """The same Resize of a tensor that may have other channels."""
     if not _sizes(resize):
         return new.like(resize, x)

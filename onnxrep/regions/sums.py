@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import count
 
-from onnxrep.graph import Draft, Node, Tensor
+from onnxrep.graph import Builder, Node, Tensor
 
 SUM_OPS = frozenset({"Add", "Sub", "Sum"})
 Signed = tuple[Tensor, int]
@@ -33,7 +33,7 @@ def terms_of(root: Node) -> tuple[list[Signed], list[Node]]:
     return terms, nodes
 
 
-def summed_as_before(new: Draft, nest: Sequence[Node], terms: Mapping[int, Signed]) -> Tensor:
+def summed_as_before(new: Builder, nest: Sequence[Node], terms: Mapping[int, Signed]) -> Tensor:
     """The terms that are left, by their places in the nest, added in its order: `(a - b) + small` stays so."""
     inner, places = {node.output for node in nest[1:]}, count()
     stack: list[tuple[Node, list[Signed | None]]] = [(nest[0], [])]
@@ -54,7 +54,7 @@ def summed_as_before(new: Draft, nest: Sequence[Node], terms: Mapping[int, Signe
         stack[-1][1].append(total)
 
 
-def _joined(new: Draft, parts: Sequence[Signed]) -> Signed | None:
+def _joined(new: Builder, parts: Sequence[Signed]) -> Signed | None:
     """The signs are those in the whole sum, so it is negative only if every part is."""
     if len(parts) > 2 and len({sign for _, sign in parts}) == 1:
         return new.op("Sum", *(tensor for tensor, _ in parts)), parts[0][1]

@@ -68,3 +68,6 @@ class Target:
                 yield "empty", "it works on an empty tensor"
             elif width and shape and len(shape) > 2 and (shape[-1] or 0) > width:
                 yield "max_width", f"it works on a tensor {shape[-1]} wide, and the target's limit is {width}"
+
+
+ANY_CHIP = Target("any chip", allow_unlisted=True)  # stands for no target

@@ -14,10 +14,10 @@ import numpy as np
 import onnx
 
 import onnxrep
-from onnxrep.benchmark import time_interleaved
-from onnxrep.caffe import CaffeRunner
 from onnxrep.evaluation import Candidate
-from onnxrep.graph.runtime import open_session
+from onnxrep.export.caffe import CaffeRunner
+from onnxrep.graph.session import open_session
+from onnxrep.measure.bench import time_interleaved
 
 FOLDER = Path(__file__).parent
 HEADER = ("Step", "Layers", "Parameters", "Multiply-accumulates", "Latency, ms", "Speed-up", "AP50", "AP")

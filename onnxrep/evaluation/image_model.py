@@ -1,0 +1,156 @@
+"""A model that is ready to be run on image files."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from onnxrep.errors import OnnxrepError
+from onnxrep.evaluation.dataset import read_lines
+from onnxrep.graph import Model, ModelSource, load, snapshot
+from onnxrep.heads.head import class_names
+from onnxrep.option_kinds import require_kinds
+from onnxrep.options import Shapes, StrPath
+from onnxrep.progress import track
+from onnxrep.runtime.image_files import read_image
+from onnxrep.runtime.images import Fit, ImageInput, Placement
+from onnxrep.runtime.pixels import Preprocessing
+from onnxrep.runtime.response import require_plausible_range
+from onnxrep.runtime.runner import Runner
+from onnxrep.stages.inference import to_inference
+
+T = TypeVar("T")
+Run = Callable[[np.ndarray], Mapping[str, np.ndarray]]
+_READ_AHEAD = 4
+
+
+class Candidate(NamedTuple):
+    """A model under a name. `run`, from a batch to the outputs by their ONNX names, stands in for onnxruntime."""
+
+    name: str
+    model: ModelSource
+    run: Run | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What a user says about the models. Each is the command-line flag of the same name."""
+
+    anchors: Sequence[float] | str | None = None
+    names: Sequence[str] | StrPath | None = None
+    input_shapes: Shapes = field(default_factory=dict)
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    swap_rb: bool = False
+    pixel_range: int | None = None
+    resample: str | None = None
+    layout: str | None = None
+
+    def __post_init__(self) -> None:
+        require_kinds(**vars(self))
+
+    def class_names(self) -> list[str]:
+        if self.names is None or isinstance(self.names, list | tuple):
+            return list(self.names or ())
+        text = str(self.names)
+        is_file = "," not in text and (Path(text).suffix or Path(text).is_file())
+        return read_lines(Path(text)) if is_file else [name.strip() for name in text.split(",") if name.strip()]
+
+
+class Seen(NamedTuple):
+    """One image's part in a batch's outputs."""
+
+    outputs: Mapping[str, np.ndarray]
+    place: int
+    placement: Placement
+    size: tuple[int, int]
+
+
+class ImageModel:
+    def __init__(self, model: Model, setup: Setup, sides: tuple[int, int], run: Run | None = None) -> None:
+        """`sides` are the height and width for an input that leaves them open."""
+        to_inference(model)
+        if len(model.graph.inputs) != 1:
+            raise OnnxrepError(f"this needs a model with one input, and this one has {len(model.graph.inputs)}")
+        self.form = _image_form(model, setup, sides)
+        self.batch = self.form.batch or 1
+        is_fixed = model.graph.inputs[0].size
+        self.model = model if is_fixed else load(snapshot(model), {self.form.name: self.form.shape(self.batch)})
+        require_plausible_range(self.model, self.form)
+        self.stated_names = setup.class_names()
+        self._run = run
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.form.width, self.form.height
+
+    def names(self, count: int, recorded: Sequence[str] = ()) -> Sequence[str]:
+        """The model's own unless the user gave as many; none if they are only placeholders, such as class0."""
+        own = recorded or class_names(self.model)
+        if self.stated_names and count not in (0, len(self.stated_names)):
+            raise OnnxrepError(f"--names lists {len(self.stated_names)} classes, and the model has {count}")
+        is_real = any(name not in (str(index), f"class{index}") for index, name in enumerate(own))
+        return self.stated_names or (own if is_real and count in (0, len(own)) else ())
+
+    def see(
+        self,
+        images: Sequence[tuple[Path, tuple[int, int] | None]],
+        outputs: Sequence[str],
+        fit: Fit,
+        title: str,
+        crop: float = 1.0,
+    ) -> Iterator[Seen]:
+        """Run on each file, which may come with the size that its labels assume."""
+        run = self._run or self._open()
+
+        def prepare(entry: tuple[Path, tuple[int, int] | None]) -> tuple[np.ndarray, Placement, tuple[int, int]]:
+            image = read_image(entry[0], size=entry[1])
+            return *self.form.prepare(image, fit, crop), image.size
+
+        prepared = iter(track(_ahead(prepare, images), title, len(images)))
+        while batch := list(islice(prepared, self.batch)):
+            samples = [sample for sample, _, _ in batch]
+            result = run(np.stack(samples + samples[-1:] * (self.batch - len(batch))))
+            if missing := [name for name in outputs if name not in result]:
+                raise OnnxrepError(f"the run gave no output {missing[0]!r}")
+            for place, (_, placement, size) in enumerate(batch):
+                yield Seen(result, place, placement, size)
+
+    def _open(self) -> Run:
+        runner = Runner(snapshot(self.model), optimization="all")
+        return lambda batch: runner({self.form.name: batch})
+
+
+def exported_sides(model: Model) -> tuple[int, int] | None:
+    """Ultralytics notes the size that a dynamic model was exported at."""
+    found = re.fullmatch(r"\W*([1-9]\d{1,3})\W+([1-9]\d{1,3})\W*", model.metadata.get("imgsz", ""))
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def _image_form(model: Model, setup: Setup, sides: tuple[int, int]) -> ImageInput:
+    """The network proper sees RGB unless the user asks for the swap, whether or not a swap was folded into it."""
+    stated = Preprocessing.stated(setup.mean, setup.std, pixel_range=setup.pixel_range)
+    recorded = Preprocessing.recorded(model)
+    if stated and recorded and stated.changes_values:
+        stated = replace(stated, swap_rb=recorded.swap_rb)
+    form = ImageInput.of(model, stated, sides)
+    steps = replace(form.steps, swap_rb=form.steps.swap_rb != bool(setup.swap_rb))
+    return replace(form, steps=steps, resample=setup.resample or form.resample)
+
+
+def _ahead(work: Callable[..., T], items: Sequence[object]) -> Iterator[T]:
+    """In order, with the next few in the making while the model runs."""
+    with ThreadPoolExecutor(2) as pool:
+        pending = deque(pool.submit(work, item) for item in items[:_READ_AHEAD])
+        for item in items[_READ_AHEAD:]:
+            pending.append(pool.submit(work, item))
+            yield pending.popleft().result()
+        yield from (future.result() for future in pending)

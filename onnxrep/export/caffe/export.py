@@ -1,0 +1,189 @@
+"""From an ONNX model to the folder that the mapper reads."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import unicodedata
+import zlib
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxrep.check import watch_list
+from onnxrep.errors import IllegalNodes, Mismatch, OnnxrepError
+from onnxrep.export.caffe import mapper
+from onnxrep.export.caffe.folder import Delivery, require_folder
+from onnxrep.export.caffe.net import Net
+from onnxrep.export.caffe.runner import TABLE_SUFFIX, NoReader, Reader
+from onnxrep.export.caffe.trial import Feed, check_net, compared_tops, dump_files, onnx_values
+from onnxrep.graph import Model, ModelSource, load
+from onnxrep.graph.load import infer_at
+from onnxrep.graph.save import value_info
+from onnxrep.heads import Head, c_header
+from onnxrep.option_kinds import require_kinds
+from onnxrep.options import Options, Shapes, StrPath
+from onnxrep.report import Check, Report
+from onnxrep.runtime.feeds import Inputs
+from onnxrep.runtime.pixels import Preprocessing
+from onnxrep.stages.pipeline import Outcome, run_pipeline
+from onnxrep.stages.preprocess import input_note
+from onnxrep.targets.legality import illegal_nodes
+from onnxrep.targets.read import load_target
+
+LONGEST_STEM = 100  # the mapper's limit on `instruction_name` is 120
+
+
+@dataclass
+class Exported:
+    prototxt: Path
+    caffemodel: Path
+    config: Path
+    files: list[Path]  # all that were written, but for the dump
+    outputs: dict[str, list[int]]  # the shape of each, by its Caffe name, in the prototxt's order
+    check: Check | None  # of the Caffe files against the lowered model; None if it was skipped
+    report: Report  # of the rewrite to the lowered model
+
+
+def export_caffe(
+    model: ModelSource,
+    out_dir: StrPath,
+    *,
+    name: str | None = None,
+    dump: StrPath | None = None,
+    bgr: bool = False,
+    calibrate: StrPath | np.ndarray | None = None,
+    **options: Any,
+) -> Exported:
+    """Fuse and lower a model, check it as a Caffe network, and write that and the mapper's config into `out_dir`.
+
+    The other options are those of `fuse`, with `nnie` for the target. Nothing is written if an error is raised.
+    """
+    require_kinds(out_dir=out_dir, name=name, dump=dump, bgr=bgr, calibrate=calibrate)
+    fits_to_data = options.get("relu") or options.get("int8_friendly")
+    options["target"] = options.get("target") or "nnie"
+    asked = Options(**options, calibrate=calibrate if fits_to_data else None)
+    folder, dumped = Path(out_dir), None if dump is None else Path(dump)
+    for each in filter(None, (folder, dumped)):
+        require_folder(each)
+    source = load(model, asked.input_shapes)
+    name = _stem(name or (source.path.stem if source.path else "model"))
+    pixels, rewriting = mapper.share_preprocessing(source, replace(asked, input_shapes=_fixed(source)), bgr)
+    is_folder = isinstance(calibrate, str | os.PathLike) and not os.path.isfile(calibrate)
+    if pixels and calibrate is not None and not is_folder and not fits_to_data:
+        raise OnnxrepError("the mapper quantizes an image model by image files; give --calibrate a folder of them")
+    if bgr and is_folder and fits_to_data:
+        raise OnnxrepError("--relu and --int8-friendly read images as RGB; with --bgr, give --calibrate an .npz")
+    images, listed = mapper.image_list(calibrate) if pixels and is_folder else ([], b"")  # type: ignore[arg-type]
+
+    infer_at(source, rewriting.input_shapes)
+    outcome = run_pipeline(source, rewriting)
+    lowered, report = outcome.model, outcome.report
+    net = _net(outcome, name, bool(pixels and pixels.swap))
+    if not pixels and calibrate is not None:
+        listed = mapper.feature_rows(calibrate, lowered, Preprocessing.asked(asked))
+    lists = [f"{name}.samples{index or ''}.txt" for index in range(len(net.inputs))]
+    table = net.table()
+    files = {f"{name}.prototxt": net.prototxt(), f"{name}.caffemodel": net.caffemodel()}
+    network = [*files.values()]
+    files |= mapper.config(name, net.inputs, pixels, lists) | ({lists[0]: listed} if listed else {})
+    files[name + TABLE_SUFFIX] = json.dumps(table, indent=1).encode()
+    if head := Head.recorded(lowered):
+        files[f"{name}.h"] = c_header(head, table["outputs"]).encode()
+    _explain(report, lowered, net, pixels, None if listed else lists)
+    if unread := [repr(x.name) for x in lowered.graph.inputs if x not in net.inputs]:
+        report.notes.append(f"The Caffe network leaves out each input that nothing reads: {', '.join(unread)}.")
+
+    feed, levels = _trial_input(lowered, asked, pixels, images if dumped else [])
+    reader = _reader(network, report) if asked.verify else None
+    tops = list(net.names) if dumped else compared_tops(net) if reader else []
+    values = onnx_values(net, outcome.result, feed, tops) if tops else {}
+    watch = watch_list(lowered)
+    watch.tolerance = watch.tolerance if asked.tolerance is None else asked.tolerance
+    check = check_net(net, reader, feed, values, watch) if reader else None
+    if check and check.mismatch:
+        raise Mismatch(f"in OpenCV, the Caffe files differ from the model: {check.mismatch}", report)
+
+    given = (source.path, *source.data_files, asked.input_data, asked.target, calibrate)
+    needed = [Path(path) for path in given if isinstance(path, str | os.PathLike)]
+    with Delivery(needed, folder) as delivery:
+        delivery.add(folder, files.items())
+        if dumped:
+            raw = [] if levels is None else [(f"{net.names[net.inputs[0]]}.u8", levels.tobytes())]
+            delivery.add(dumped, chain(raw, dump_files(net, values)))
+        for stale in (each for each in (f"{name}.h", f"{name}.mean.txt") if each not in files):
+            if not delivery.retire(folder / stale):
+                report.warnings.append(
+                    f"{folder / stale} is not onnxrep's to remove, and does not describe this network"
+                )
+    paths = [folder / each for each in files]
+    outputs = {net.blobs[top]: [size or 0 for size in top.shape or ()] for top in net.outputs}
+    return Exported(paths[0], paths[1], paths[2], paths, outputs, check, report)
+
+
+def _stem(wish: str) -> str:
+    """The config has no quoting, so a file's name must be one plain word. A checksum stands for what cannot be kept."""
+    stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", wish := unicodedata.normalize("NFC", wish)).strip("._-") or "model"
+    if wish.isascii() and len(stem) <= LONGEST_STEM:
+        return stem
+    return f"{stem[: LONGEST_STEM - 9]}_{zlib.crc32(wish.encode(errors='backslashreplace')):08x}"
+
+
+def _fixed(model: Model) -> Shapes:
+    """A dynamic batch becomes 1."""
+    if not model.graph.inputs:
+        raise OnnxrepError("the model has no input")
+    for x in model.graph.inputs:
+        if not x.shape or None in x.shape[1:]:
+            sizes = ",".join(str(size or letter) for size, letter in zip(x.shape or (None,) * 4, "1CHWDEFG"))
+            raise OnnxrepError(f"Caffe needs fixed sizes, and {x.name!r} is dynamic; pass --input-shape {sizes}")
+    return {x.name: [size or 1 for size in x.shape or ()] for x in model.graph.inputs}
+
+
+def _net(outcome: Outcome, name: str, swap: bool) -> Net:
+    if lacking := illegal_nodes(outcome.model, load_target("caffe")):
+        explained = {entry.node: entry for entry in outcome.report.illegal or ()}
+        outcome.report.illegal = [explained.get(entry.node, entry) for entry in lacking]
+        raise IllegalNodes(f"Caffe has no layer for {len(lacking)} of the nodes", outcome.report)
+    return Net(outcome.model.graph, name, swap)
+
+
+def _explain(report: Report, model: Model, net: Net, pixels: mapper.Pixels | None, missing: list[str] | None) -> None:
+    if pixels:
+        report.notes[:] = [note for note in report.notes if note != input_note(model)]  # the next one says how
+        report.notes.append(f"The config has the mapper feed the network {pixels}.")
+        if pixels.swap:
+            report.notes.append("The network was taken to be trained on RGB, and now takes the board's BGR.")
+    else:
+        report.notes.append("The input is not one planar image, so the config has the board feed it as numbers.")
+    if missing:
+        report.notes.append(f"The mapper also needs samples in {', '.join(missing)}, which --calibrate writes.")
+    if any(layer.type == "Permute" for layer in net.layers):
+        report.notes.append("The network has a Permute layer, which the mapper reads and plain Caffe 1.0 does not.")
+
+
+def _trial_input(
+    model: Model, options: Options, pixels: mapper.Pixels | None, images: list[Path]
+) -> tuple[Feed, np.ndarray | None]:
+    """The feed, and the 8-bit pixels that it was made from."""
+    inputs = model.graph.inputs
+    if pixels is None or options.input_data is not None:
+        rounds = Inputs.for_model(model, {}, options.input_data).rounds([value_info(x) for x in inputs])
+        return next(next(rounds)), None
+    shape = [size or 1 for size in inputs[0].shape or ()]
+    levels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    if images:
+        levels[:] = pixels.read(images[0], model)
+    return {inputs[0].name: pixels.applied(levels)}, levels
+
+
+def _reader(network: list[bytes], report: Report) -> Reader | None:
+    try:
+        return Reader(*network)
+    except NoReader as reason:
+        report.warnings.append(f"the check of the Caffe files was skipped: {reason}")
+        return None

@@ -1,0 +1,1 @@
+"""Measuring a model on samples, and fitting its weights to them."""

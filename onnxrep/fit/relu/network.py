@@ -1,0 +1,154 @@
+"""A model as a fit sees it: steps of fixed size, of which any stretch can run with other weights and activations."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from onnxrep.errors import OnnxrepError
+from onnxrep.fit.relu.layers import Layer, Weights, layer_at
+from onnxrep.graph import Model, Node, Snapshot, Tensor, load, snapshot
+from onnxrep.graph.storage import NUMPY_TYPES, to_array
+from onnxrep.ops.activation import Activation, activation_at, is_swappable
+from onnxrep.rewrite.driver import Driver
+from onnxrep.rewrite.rule import Pass
+from onnxrep.runtime.pixels import image_input
+from onnxrep.runtime.runner import Runner
+
+
+@dataclass(frozen=True)
+class Variant:
+    """How a network differs from the original. Layers and activations go by the name of their output."""
+
+    swapped: frozenset[str] = frozenset()
+    weights: Mapping[str, Weights] = field(default_factory=dict)
+    offsets: Mapping[str, np.ndarray] = field(default_factory=dict)  # added after a Relu, to try it without a refit
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    node: Node
+    inputs: list[Tensor]
+    layer: Layer | None = None
+    activation: Activation | None = None
+
+    @property
+    def name(self) -> str:
+        return self.node.output.name
+
+
+class Network:
+    """`steps` lead from the one input to `ends`, the tensors on which drift is measured.
+
+    `clean` are the passes that fold what fixing the sizes makes constant.
+    """
+
+    def __init__(self, model: Model, sample_shape: Sequence[int], ends: Sequence[str], clean: Sequence[Pass]) -> None:
+        batch = (model.graph.inputs[0].shape or (1,))[0] or 1
+        self.model = load(snapshot(model), {"": (batch, *sample_shape)})
+        Driver(self.model).run(clean)
+        graph = self.model.graph
+        self.input, self.batch, self.ends, self.tensors = graph.inputs[0], batch, list(ends), graph.tensors()
+        self.channel_axis: int | None = None  # of one sample, if that is an image
+        with suppress(OnnxrepError):
+            self.channel_axis = image_input(self.model)[1] - 1
+        self._saved = snapshot(self.model)
+        self._protos = {name: node for node in self._saved.skeleton.graph.node for name in node.output}
+        self._stored = {tensor.name: tensor for tensor in self._saved.skeleton.graph.initializer}
+        self.steps = [_step(node) for node in graph.nodes]
+        self.readers: dict[str, list[Step]] = defaultdict(list)
+        for step in self.stretch([tensor.name for tensor in graph.outputs]):
+            for tensor in step.inputs:
+                self.readers[tensor.name].append(step)
+        self.steps = self.stretch(ends)
+        self.layers = {step.name: step.layer for step in self.steps if step.layer}
+        self.activations = {s.name: s.activation for s in self.steps if s.activation and is_swappable(s.node)}
+
+    def stretch(self, wanted: Collection[str], known: Collection[str] = ()) -> list[Step]:
+        """The steps that compute some tensors from others."""
+        needed, found = set(wanted).difference(known), []
+        for step in reversed(self.steps):
+            if any(tensor.name in needed for tensor in step.node.outputs):
+                found.append(step)
+                needed.update(tensor.name for tensor in step.inputs if tensor.name and tensor.name not in known)
+        return found[::-1]
+
+    def sole_reader(self, name: str) -> Step | None:
+        readers = self.readers[name]
+        return readers[0] if len(readers) == 1 and name not in self.ends and not self.tensors[name].pins else None
+
+    def feeder(self, activation: str) -> str | None:
+        """The layer that feeds this activation alone, and so can scale and shift its input for free."""
+        if activation in self.ends:  # no later layer could take the offset that goes with a shift
+            return None
+        source = self.activations[activation].source.name
+        return source if source in self.layers and self.sole_reader(source) else None
+
+    def weights(self, variant: Variant, layer: str) -> Weights:
+        return variant.weights.get(layer) or self.layers[layer].weights
+
+    def runner(self, variant: Variant, wanted: Sequence[str], known: Collection[str] = ()) -> Runner:
+        """A session for the stretch from the `known` tensors, or else the input, to the `wanted` ones."""
+        source = self._saved.skeleton
+        proto = onnx.ModelProto(
+            ir_version=max(source.ir_version, 4), opset_import=source.opset_import, functions=source.functions
+        )
+        graph, steps = proto.graph, self.stretch(wanted, known)
+        graph.name = "stretch"
+        read = dict.fromkeys([*(tensor.name for step in steps for tensor in step.inputs), *wanted])
+        for name in read:
+            if name in known or name == self.input.name:
+                tensor = self.tensors[name]
+                graph.input.append(helper.make_tensor_value_info(name, tensor.dtype, tensor.shape))
+        for step in steps:
+            graph.node.extend(self._nodes(step, variant, graph))
+        for name in dict.fromkeys([*read, *(name for node in graph.node for name in node.input)]):
+            if name in self._saved.payloads:
+                graph.initializer.append(numpy_helper.from_array(to_array(self._saved.payloads[name]), name))
+            elif name in self._stored:
+                graph.initializer.append(self._stored[name])
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(wanted))
+        return Runner(Snapshot(proto, {}), optimization="all")
+
+    def _nodes(self, step: Step, variant: Variant, graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+        name = step.name
+
+        def constant(role: str, values: np.ndarray) -> str:
+            typed = values.astype(NUMPY_TYPES[step.node.output.dtype])
+            graph.initializer.append(numpy_helper.from_array(typed, f"{name} ({role})"))
+            return graph.initializer[-1].name
+
+        source, inner = [tensor.name for tensor in step.inputs[:1]], f"{name} (inner)"
+        if name in variant.offsets:
+            yield helper.make_node("Relu", source, [inner])
+            yield helper.make_node("Add", [inner, constant("offset", variant.offsets[name])], [name])
+        elif name in variant.swapped:
+            yield helper.make_node("Relu", source, [name])
+        elif step.layer:
+            kernel, bias = self.weights(variant, name)
+            if step.layer.axes:
+                inputs = [*source, constant("kernel", kernel), constant("bias", bias)]
+                yield helper.make_node("Conv", inputs, [name], **step.node.attrs)
+            else:
+                yield helper.make_node("MatMul", [*source, constant("kernel", kernel.T)], [inner])
+                yield helper.make_node("Add", [inner, constant("bias", bias)], [name])
+        elif step.activation and step.activation.leaky:
+            yield helper.make_node("LeakyRelu", source, [name], alpha=step.activation.alpha)
+        elif step.activation and len(step.node.inputs) == 2:
+            yield helper.make_node("Sigmoid", source, [inner])
+            yield helper.make_node("Mul", [*source, inner], [name])
+        else:
+            yield self._protos[name]
+
+
+def _step(node: Node) -> Step:
+    if activation := activation_at(node):
+        return Step(node, [activation.source], activation=activation)
+    layer = layer_at(node)
+    return Step(node, [layer.source] if layer else node.reads, layer)

@@ -1,0 +1,104 @@
+"""Swapping activations and refitting the layers after them, in order, by regularized least squares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+
+import numpy as np
+
+from onnxrep.fit.relu.hinges import Hinge
+from onnxrep.fit.relu.layers import Weights, patches, some_places
+from onnxrep.fit.relu.network import Network, Step, Variant
+from onnxrep.fit.relu.stream import Cursor, Samples
+from onnxrep.progress import track
+
+FEWEST_ROWS, ROWS_PER_UNKNOWN, FEWEST_FEEDS = 8192, 24, 64
+WIDEST = 5000  # unknowns for each output; the normal equations of a wider layer would take gigabytes
+ROWS_AT_ONCE = 1024
+RIDGE, RIDGE_PER_SCARCITY = 0.1, 10.0  # the second is times the unknowns for each row
+
+
+def refit(network: Network, swap: Iterable[str], hinges: Mapping[str, Hinge], samples: Samples) -> Variant:
+    """Each layer that a Relu reaches directly learns to give the original's output from the inputs that it now gets.
+
+    Later layers stay: refitted too, they double the time and do no better on other images.
+    """
+    swap = frozenset(swap)
+    weights: dict[str, Weights] = {}
+    student = Variant(swap, weights)
+    hinge_after = {network.feeder(name): hinges[name] for name in swap if name in hinges}
+    taught, learnt = Cursor(network, samples), Cursor(network, samples)
+    moved, rng = set(swap), np.random.default_rng(0)
+    for step in track(network.steps, f"Refitting for {len(student.swapped)} Relus"):
+        if any(tensor.name in moved for tensor in step.inputs):
+            if not step.layer:
+                moved.update(tensor.name for tensor in step.node.outputs)
+            elif step.layer.weights.kernel[0].size <= WIDEST:
+                rows = _rows(step, taught, learnt, student, rng)
+                weights[step.name] = least_squares(network.weights(student, step.name), step.layer.groups, rows)
+        if hinge := hinge_after.get(step.name):
+            weights[step.name] = network.weights(student, step.name).scaled(hinge.scale, hinge.shift)
+    return student
+
+
+def _rows(
+    step: Step, taught: Cursor, learnt: Cursor, student: Variant, rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Patches of the layer's input and the outputs that it should give there, from a few feeds at a time."""
+    layer = step.layer
+    assert layer is not None
+    rows = max(FEWEST_ROWS, ROWS_PER_UNKNOWN * layer.weights.kernel[0].size)
+    places = (step.node.output.size or 0) // len(layer.weights.bias)
+    feeds = min(max(-(-4 * rows // places), FEWEST_FEEDS), taught.count)
+    each = min(-(-rows // feeds), places)
+    goal, shortcut = _residual_sum(taught.network, step)
+    pairs = zip(
+        taught.read(Variant(), step, [goal], feeds), learnt.read(student, step, [layer.source.name, *shortcut], feeds)
+    )
+
+    def sample(wanted: Mapping[str, np.ndarray], given: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        target = np.moveaxis(wanted[goal] - sum(given[name] for name in shortcut), layer.channel_axis, -1)[None]
+        chosen = some_places(target.shape[:-1], each, rng)
+        return patches(layer, given[layer.source.name])[None][chosen].reshape(each, -1), target[chosen]
+
+    while chunk := [sample(*pair) for pair in islice(pairs, max(ROWS_AT_ONCE // each, 1))]:
+        inputs, targets = (np.concatenate(part, dtype=np.float32) for part in zip(*chunk))
+        yield inputs, targets
+
+
+def _residual_sum(network: Network, step: Step) -> tuple[str, list[str]]:
+    """A layer that is added to a shortcut aims at the sum, and so makes up for the shortcut's error too."""
+    total = network.sole_reader(step.name)
+    if total and total.node.op == "Add" and not total.layer:
+        (other,) = (tensor for tensor in total.inputs if tensor is not step.node.output)
+        if other.producer and other.producer.rank < step.node.rank and other.shape == step.node.output.shape:
+            return total.name, [other.name]
+    return step.name, []
+
+
+def least_squares(prior: Weights, groups: int, chunks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Weights:
+    """Ridge regression toward the prior, from chunks of input rows and their targets."""
+    kernel = prior.kernel.reshape(groups, len(prior.bias) // groups, -1).transpose(0, 2, 1)
+    _, width, outputs = kernel.shape
+    gram, product = np.zeros((groups, width + 1, width + 1)), np.zeros((groups, width + 1, outputs))
+    centre = None
+    for inputs, targets in chunks:
+        x, y = (values.reshape(len(values), groups, -1).transpose(1, 0, 2) for values in (inputs, targets))
+        centre = x.mean(1, keepdims=True) if centre is None else centre  # keeps float32 sums accurate
+        design = np.ones((groups, x.shape[1], width + 1), np.float32)
+        np.subtract(x, centre, out=design[..., :-1])
+        gram += design.transpose(0, 2, 1) @ design
+        product += design.transpose(0, 2, 1) @ (y - x @ kernel - prior.bias.reshape(groups, 1, -1))
+    if centre is None or not (np.isfinite(gram).all() and np.isfinite(product).all()):
+        return prior
+    # The ridge follows each input's own energy, with a floor for inputs that were silent in these samples.
+    diagonal, ridge = np.arange(width), RIDGE + RIDGE_PER_SCARCITY * width / gram[0, -1, -1]
+    energy = gram[:, diagonal, diagonal]
+    gram[:, diagonal, diagonal] += ridge * (energy + 0.1 * energy.mean()) + 1e-12
+    change = np.linalg.solve(gram, product)
+    slopes, intercept = change[:, :-1], change[:, -1:]
+    return Weights(
+        (kernel + slopes).transpose(0, 2, 1).reshape(prior.kernel.shape).astype(np.float32),
+        (prior.bias + (intercept - centre @ slopes).ravel()).astype(np.float32),
+    )

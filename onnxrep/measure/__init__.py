@@ -1,0 +1,1 @@
+"""`inspect`, `bench` and `verify`."""

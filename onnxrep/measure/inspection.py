@@ -1,0 +1,142 @@
+"""What a model costs to run, what fusing would do to it, and whether it suits a chip. No model is changed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from onnxrep.errors import OnnxrepError
+from onnxrep.graph import Model, ModelSource, Snapshot, load, snapshot
+from onnxrep.graph.functions import inline_all
+from onnxrep.measure.costs import Costs, LayerCost, count
+from onnxrep.measure.lineup import about, comparable_shapes, flattened, model_names
+from onnxrep.option_kinds import require_kinds
+from onnxrep.options import Options, Shapes, StrPath, require_share
+from onnxrep.passes import DEFAULT
+from onnxrep.progress import track
+from onnxrep.report import Block, Illegal, Unmerged, plain, shape_in_words
+from onnxrep.rewrite.driver import Driver
+from onnxrep.runtime.pixels import Preprocessing
+from onnxrep.stages.interface import as_asked_for
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from onnxrep.fit.int8.simulate import Int8Simulation
+    from onnxrep.graph.ir import Shape
+
+
+@dataclass
+class Inspection:
+    model: str
+    file_bytes: int
+    input_shapes: dict[str, Shape | None]  # at which it was counted
+    costs: Costs
+    layers: list[LayerCost]
+    blocks: list[Block] = field(default_factory=list)  # what `fuse` would rewrite
+    unmerged: list[Unmerged] = field(default_factory=list)  # what it would leave, and why
+    fused: Costs | None = None  # None if there are no blocks
+    illegal: list[Illegal] | None = None  # None without a target
+    int8: Int8Simulation | None = None  # None unless asked for
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(self)
+
+
+def inspect(
+    *models: ModelSource | Sequence[ModelSource],
+    input_shapes: Shapes | None = None,
+    outputs: Sequence[str] = (),
+    cut_head: bool = False,
+    target: StrPath | None = None,
+    int8: bool = False,
+    calibrate: StrPath | np.ndarray | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    swap_rb: bool = False,
+    pixel_range: int | None = None,
+    crop: float | None = None,
+    resample: str | None = None,
+) -> list[Inspection]:
+    """One result for each model. The options are the command line's; the preprocessing is for `calibrate`'s images."""
+    require_kinds(
+        input_shapes=input_shapes, target=target, int8=int8, calibrate=calibrate, crop=crop, resample=resample
+    )
+    require_share(crop)
+    preprocessing = Preprocessing.stated(mean, std, swap_rb, pixel_range)
+    if int8 and calibrate is None:
+        raise OnnxrepError("--int8 needs --calibrate, with images like those the model will see")
+    if not int8 and (calibrate is not None or preprocessing or crop or resample):
+        raise OnnxrepError("--calibrate and the flags that describe its images have no effect without --int8")
+    if target is not None:
+        from onnxrep.targets.legality import illegal_nodes
+        from onnxrep.targets.read import load_target
+
+        chip = load_target(target)
+    options = Options(input_shapes=input_shapes or {}, outputs=outputs, cut_head=cut_head)
+    sources = flattened(models)
+    names = model_names(sources)
+    lineup = [_opened(name, source, options) for name, source in zip(names, sources)]
+    results = []
+    for name, model in zip(names, lineup):
+        with about(name):
+            shapes = comparable_shapes(model, lineup)
+            result = _counted(name, model, shapes)
+            if target is not None:
+                result.illegal = illegal_nodes(model, chip)
+            if calibrate is not None:
+                from onnxrep.fit.int8.simulate import simulate_int8
+                from onnxrep.runtime.calibration import calibration_samples
+
+                known = len(model.notes)
+                result.int8 = simulate_int8(model, calibration_samples(calibrate, model, preprocessing, crop, resample))
+                result.notes += model.notes[known:]
+        results.append((result, model, shapes))
+    for result, model, shapes in track(results, "Finding the blocks"):
+        with about(result.model):
+            _add_blocks(result, model, shapes)
+    return [result for result, _, _ in results]
+
+
+def _opened(name: str, source: ModelSource, options: Options) -> Model:
+    with about(name):
+        model = load(source, options.input_shapes)
+        as_asked_for(model, options)
+    return model
+
+
+def _at_size(model: Model, shapes: Mapping[str, Sequence[int]]) -> Model:
+    """With fixed inputs, and with each call of a local function replaced by its nodes."""
+    if not (shapes or model.functions):
+        return model
+    state = snapshot(model)
+    return load(Snapshot(inline_all(state.skeleton), state.payloads), shapes)
+
+
+def _counted(name: str, model: Model, shapes: Mapping[str, Sequence[int]]) -> Inspection:
+    sized = _at_size(model, shapes)
+    costs, layers = count(sized)
+    inputs = {tensor.name: tensor.shape for tensor in sized.graph.inputs}
+    result = Inspection(name, model.file_bytes, inputs, costs, layers, notes=[*model.notes], warnings=[*model.warnings])
+    result.notes += [
+        f"The input {key!r} is dynamic and was counted at {shape_in_words(shape)}; --input-shape sets another size."
+        for key, shape in shapes.items()
+    ]
+    if unknown := [layer for layer in layers if layer.macs is None or not layer.is_sized]:
+        result.warnings.append(
+            f"Some totals are lower bounds, since the arithmetic or the size of {len(unknown):,} of the layers is "
+            f"unknown. The first is {unknown[0].name!r} ({unknown[0].op})."
+        )
+    return result
+
+
+def _add_blocks(result: Inspection, model: Model, shapes: Mapping[str, Sequence[int]]) -> None:
+    """Fuses the loaded graph, which therefore comes last."""
+    driver = Driver(model)
+    driver.run(DEFAULT)
+    result.blocks, result.unmerged = driver.blocks, driver.unmerged
+    if driver.blocks:
+        result.fused, _ = count(_at_size(model, shapes))

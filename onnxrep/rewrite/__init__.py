@@ -1,0 +1,1 @@
+"""Rules, their context, and the driver that alone edits a graph."""

@@ -1,0 +1,1 @@
+"""Running a model: sessions, feeds, images, pixels and calibration samples."""

@@ -1,0 +1,64 @@
+"""The user's unlabelled data, as samples for a model's one input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from onnxrep.errors import OnnxrepError
+from onnxrep.graph import Model
+from onnxrep.graph.storage import NUMPY_TYPES
+from onnxrep.options import StrPath
+from onnxrep.runtime.feeds import read_arrays
+from onnxrep.runtime.image_files import list_images
+from onnxrep.runtime.images import CLASSIFIER_SIDE, DETECTOR_SIDE, ImageInput, ImageSamples, usual_fit
+from onnxrep.runtime.pixels import Preprocessing
+from onnxrep.runtime.response import require_plausible_range
+
+
+def calibration_samples(
+    data: StrPath | np.ndarray,
+    model: Model,
+    stated: Preprocessing | None = None,
+    crop: float | None = None,
+    resample: str | None = None,
+) -> Sequence[np.ndarray]:
+    """Samples without the batch axis. Images get the preprocessing; an array holds what the input takes, as it is."""
+    if len(model.graph.inputs) != 1:
+        raise OnnxrepError(f"--calibrate needs a model with one input, and this one has {len(model.graph.inputs)}")
+    if not isinstance(data, np.ndarray) and not Path(data).is_file():
+        if Path(data).suffix in (".npz", ".npy") and not Path(data).exists():
+            raise OnnxrepError(f"there is no {data}")
+        fit = usual_fit(model)
+        form = ImageInput.of(model, stated, CLASSIFIER_SIDE if fit == "crop" else DETECTOR_SIDE)
+        form, paths = replace(form, resample=resample or form.resample), list_images(Path(data))
+        if crop is not None and fit != "crop":
+            raise OnnxrepError("--crop is for classifiers, and this model is shown the whole image")
+        require_plausible_range(model, form)
+        model.notes.append(f"The images of --calibrate were fed at {form}.")
+        return ImageSamples(paths, form, fit, crop or 1.0)
+    if crop is not None or resample:
+        raise OnnxrepError("--crop and --resample have no effect on an array; give --calibrate a folder of images")
+    (tensor,) = model.graph.inputs
+    arrays = {"": data} if isinstance(data, np.ndarray) else read_arrays(data)
+    wanted = (tensor.shape or ())[1:]
+
+    def fits(array: np.ndarray) -> bool:
+        return array.ndim == len(wanted) + 1 and all(m in (None, n) for m, n in zip(wanted, array.shape[1:]))
+
+    found = [
+        array for name, array in arrays.items() if fits(array) and (tensor.name not in arrays or name == tensor.name)
+    ]
+    if len(found) != 1 or found[0].dtype.kind not in "fiu":
+        shape = ", ".join(str(size or "?") for size in wanted)
+        raise OnnxrepError(
+            f"--calibrate needs one array of numbers of the shape [N, {shape}], or one named {tensor.name!r}"
+        )
+    with np.errstate(all="ignore"):
+        samples = found[0].astype(NUMPY_TYPES[tensor.dtype], copy=False)
+    if not len(samples) or not (np.isfinite(found[0]).all() and np.isfinite(samples).all()):
+        raise OnnxrepError("the array given to --calibrate is empty or holds values that are not finite")
+    return samples  # type: ignore[return-value]

@@ -1,0 +1,79 @@
+"""Telling from a network's first layers that it was trained on pixels of 0 to 255.
+
+Training makes the image move each channel about as far as its bias does. On pixels that are 255 times too small, the
+first activation sees little but that bias.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+
+from onnxrep.errors import CannotCheck, OnnxrepError
+from onnxrep.graph import Model, Node, Snapshot, Tensor, snapshot
+from onnxrep.runtime.images import ImageInput
+from onnxrep.runtime.runner import Runner
+
+FAINT = 0.07  # docs/eval.md has the responses of published models
+_AFFINE = frozenset({"Conv", "BatchNormalization", "Add", "Sub", "Sum", "Identity", "Cast", "Pad", "Concat"})
+
+
+def require_plausible_range(model: Model, form: ImageInput) -> None:
+    """Stop if 0 to 1 is only assumed, and the network answers it faintly and would answer 0 to 255 well."""
+    if form.is_assumed and FAINT / 255 < (response := first_response(model, form) or 0) < FAINT:
+        raise OnnxrepError(
+            f"the model seems to take pixels of 0 to 255: those of 0 to 1 move its first layers by only {response:.1%} "
+            "of their biases. Pass --pixel-range 255, or --pixel-range 1 if it does take 0 to 1"
+        )
+
+
+def first_response(model: Model, form: ImageInput) -> float | None:
+    """How far an image of 0 to 1 moves the first activation's input, over its value for black. None if unknown."""
+    if (end := _before_first_activation(model)) is None:
+        return None
+    shape = form.shape(form.batch or 1)
+    rng, rows, columns = np.random.default_rng(0), np.arange(form.height), np.arange(form.width)
+    # Coloured patches of several sizes, since some filters answer only edges and others only areas.
+    patches = (rng.random((form.channels, 64, 64))[:, rows // side % 64][..., columns // side % 64] for side in (2, 16))
+    image = np.mean(list(patches), axis=0)
+    image = np.broadcast_to(image.transpose(1, 2, 0) if form.channels_last else image, shape).astype(form.dtype)
+    try:
+        runner = Runner(_up_to(model, end))
+        lit, black = (runner({form.name: x})[end.name][0].astype(np.float32) for x in (image, np.zeros_like(image)))
+    except CannotCheck:  # whatever runs the whole model says why
+        return None
+    with np.errstate(all="ignore"):
+        moved, rest = (np.square(each).reshape(len(each), -1).mean(axis=1) for each in (lit - black, black))
+        shares, overall = moved / np.maximum(rest, 1e-20), moved.sum() / max(rest.sum(), 1e-20)
+    # Many dead channels would lower the median, and one with a huge bias the total. Both must be faint.
+    return float(np.sqrt(max(np.median(shares), overall)))
+
+
+def _is_affine(node: Node) -> bool:
+    return node.op in _AFFINE or (node.op in ("Mul", "Div") and any(tensor.is_constant for tensor in node.inputs))
+
+
+def _before_first_activation(model: Model) -> Tensor | None:
+    convolved: set[Tensor] = set()
+    for node in model.graph.nodes:
+        is_convolved = node.op == "Conv" or (_is_affine(node) and not convolved.isdisjoint(node.inputs))
+        if is_convolved and not node.output.is_constant:
+            convolved.add(node.output)
+            if node.output.pins or not all(_is_affine(user) or user.op == "Shape" for user in node.output.users):
+                return node.output
+    return None
+
+
+def _up_to(model: Model, end: Tensor) -> Snapshot:
+    needed = {end.name}
+    for node in reversed(model.graph.nodes):
+        if any(tensor.name and tensor.name in needed for tensor in node.outputs):
+            needed.update(tensor.name for tensor in node.reads)
+    needed.discard("")
+    state = snapshot(model)
+    graph = state.skeleton.graph
+    nodes = [node for node in graph.node if needed.intersection(node.output)]
+    weights = [tensor for tensor in graph.initializer if tensor.name in needed]
+    inputs = [info for info in graph.input if info.name in needed]
+    graph.CopyFrom(onnx.helper.make_graph(nodes, graph.name, inputs, [onnx.ValueInfoProto(name=end.name)], weights))
+    return Snapshot(state.skeleton, {name: data for name, data in state.payloads.items() if name in needed})

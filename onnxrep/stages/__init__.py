@@ -1,0 +1,1 @@
+"""The steps of `fuse`. `pipeline` lists them in their order."""

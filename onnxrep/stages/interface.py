@@ -1,0 +1,32 @@
+"""The changes that a user asks for before any rewrite: inference form, outputs, head and preprocessing."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from onnxrep.graph import Model
+from onnxrep.options import Options
+from onnxrep.runtime.pixels import Preprocessing
+from onnxrep.stages.inference import to_inference
+from onnxrep.stages.run import Run
+
+
+def shape_interface(run: Run) -> None:
+    run.begin(partial(as_asked_for, options=run.options))
+
+
+def as_asked_for(model: Model, options: Options) -> None:
+    steps = Preprocessing.asked(options)
+    to_inference(model)
+    if options.outputs:
+        from onnxrep.stages.outputs import keep_outputs
+
+        keep_outputs(model, options.outputs)
+    if options.cut_head:
+        from onnxrep.stages.cut_head import cut_head
+
+        cut_head(model, options.anchors)
+    if steps:
+        from onnxrep.stages.preprocess import insert_preprocessing
+
+        insert_preprocessing(model, steps)

@@ -1,0 +1,19 @@
+"""The default passes."""
+
+from __future__ import annotations
+
+from onnxrep.fit.int8.centre_taps import warn_of_extreme_centres
+from onnxrep.passes import DEFAULT
+from onnxrep.rewrite.rule import Phase
+from onnxrep.stages.run import Run
+
+
+def merge(run: Run) -> None:
+    run.apply([*DEFAULT, *(each for each in run.options.passes if each.exact and each.phase <= Phase.MERGE)])
+    if not run.options.int8_friendly:
+        warn_of_extreme_centres(run.model, run.driver.blocks)
+
+
+def merge_again(run: Run) -> None:
+    """A scale can pass a Relu, where it could not pass a SiLU."""
+    run.apply(DEFAULT)

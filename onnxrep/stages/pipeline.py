@@ -1,0 +1,62 @@
+"""The stages of `fuse`, in their order. One that is not asked for is not even imported."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from itertools import groupby
+from typing import NamedTuple
+
+from onnxrep.graph import Model, ModelSource, Snapshot, load, snapshot
+from onnxrep.options import Options
+from onnxrep.report import Report
+from onnxrep.rewrite.rule import Phase
+from onnxrep.stages.recovery import run_exactly
+from onnxrep.stages.run import Run
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Exact stages that follow one another are checked together. Any other answers for what it changes."""
+
+    function: str  # `module.name` in this folder, which takes the run
+    is_asked: Callable[[Options], object]
+    exact: bool = True
+
+    def __call__(self, run: Run) -> None:
+        module, _, name = self.function.partition(".")
+        getattr(import_module(f"onnxrep.stages.{module}"), name)(run)
+
+
+STAGES = (
+    Stage("interface.shape_interface", lambda options: True, exact=False),
+    Stage("merge.merge", lambda options: True),
+    Stage("own.approximate", lambda options: not all(each.exact for each in options.passes), exact=False),
+    Stage("relu.swap_activations", lambda options: options.relu, exact=False),
+    Stage("merge.merge_again", lambda options: options.relu),
+    Stage("int8.make_int8_friendly", lambda options: options.int8_friendly),
+    Stage("own.lower", lambda options: any(each.exact and each.phase > Phase.MERGE for each in options.passes)),
+    Stage("lower.lower", lambda options: options.target is not None),
+)
+
+
+def _run_unchecked(run: Run, stages: Sequence[Callable[[Run], None]]) -> None:
+    for stage in stages:
+        stage(run)
+    run.checked = None
+
+
+class Outcome(NamedTuple):
+    model: Model
+    result: Snapshot
+    report: Report
+
+
+def run_pipeline(source: ModelSource | Model, options: Options) -> Outcome:
+    """A model that is loaded already must have the options' input shapes, and is edited."""
+    run = Run(source if isinstance(source, Model) else load(source, options.input_shapes), options)
+    for exact, stages in groupby((each for each in STAGES if each.is_asked(options)), lambda each: each.exact):
+        (run_exactly if exact else _run_unchecked)(run, list(stages))
+    result = run.checked or snapshot(run.model)
+    return Outcome(run.model, result, run.summarise(result))

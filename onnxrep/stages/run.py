@@ -1,0 +1,142 @@
+"""The state that the stages of one `fuse` share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from copy import copy, deepcopy
+from typing import TYPE_CHECKING
+
+from onnxrep.errors import CannotCheck, Mismatch
+from onnxrep.graph import Model, Snapshot, load, snapshot
+from onnxrep.graph.totals import totals
+from onnxrep.options import Options
+from onnxrep.passes import lowerings
+from onnxrep.report import Check, Report
+from onnxrep.rewrite.context import Context
+from onnxrep.rewrite.driver import Driver
+from onnxrep.rewrite.rule import Pass
+from onnxrep.runtime.pixels import Preprocessing
+from onnxrep.stages.selection import Selection
+
+if TYPE_CHECKING:
+    from onnxrep.check import Watch
+
+
+def _driver(model: Model, options: Options) -> Driver:
+    if options.target is None:
+        return Driver(model)
+    from onnxrep.targets.read import load_target
+
+    return Driver(model, Context(load_target(options.target)), lowerings())
+
+
+class Run:
+    """`reference` is what the model must still equal; it is None when the check is off."""
+
+    def __init__(self, model: Model, options: Options) -> None:
+        self.model, self.options = model, options
+        self.select = Selection(options)
+        self.driver = _driver(model, options)
+        before = totals(model, model.file_bytes, options.test_input_shapes)
+        self.report = Report(before, before, notes=model.notes, warnings=model.warnings)
+        self.reference: Snapshot | None = None
+        self.checked: Snapshot | None = None  # the model at the latest call of `check`, if that ran
+        self._checked_at: tuple[Snapshot, int] | None = None
+        self._reopen: Callable[[], Model] | None = None
+
+    def apply(self, passes: Sequence[Pass]) -> None:
+        """Run those of the passes that the user has not switched off, until none matches."""
+        self.driver.run(self.select(passes))
+
+    def begin(self, shape: Callable[[Model], None]) -> None:
+        """Make the changes that the user asked for, and take their own file, changed alike, for the reference."""
+        model = self.model
+        if not self.options.verify:
+            return shape(model)
+        from onnxrep.check import watch_list
+        from onnxrep.check.original import as_asked, as_saved, in_inference_form, is_inlined
+
+        saved, held = as_saved(model), Preprocessing.recorded(model)
+        if is_inlined(model):
+            self._check_inlining(saved, watch_list(model))
+        shape(model)
+        self.reference = as_asked(
+            in_inference_form(saved, model), model, None if held else Preprocessing.recorded(model)
+        )
+
+        def reopen() -> Model:
+            shape(again := load(saved, self.options.input_shapes))
+            return again
+
+        self._reopen = reopen
+        return None
+
+    def _check_inlining(self, saved: Snapshot, watch: Watch) -> None:
+        """The reference must be inlined too, for its inner tensors, so the inlining is checked on its own."""
+        with suppress(CannotCheck):  # said by the check proper, unless the user cuts that part off
+            self._compare(saved, snapshot(self.model), watch)
+
+    def rebase(self) -> None:
+        """Take the model as it is now for the reference, after a change that is meant to alter what it computes."""
+        self.reference = snapshot(self.model) if self.options.verify else None
+        self.driver.removed = []
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that brings the run back to where it is now, with a new model."""
+        state = snapshot(self.model) if self.driver.steps and self.reference else None
+        report, driver = copy(self.report), self.driver.copy()
+        notes, warnings = deepcopy((report.notes, report.warnings))
+
+        def restore() -> None:
+            assert self._reopen is not None
+            model = load(state) if state else self._reopen()
+            model.path, model.data_files = self.model.path, self.model.data_files
+            self.model, self.report, self.driver = model, copy(report), driver.copy(model)
+            model.notes, model.warnings = self.report.notes, self.report.warnings = [*notes], [*warnings]
+            self._checked_at = None
+
+        return restore
+
+    def check(self) -> None:
+        """Compare the model with the reference, and add the outcome to the report. Raises Mismatch."""
+        self.checked = None
+        if self.reference is None or self._checked_at == (self.reference, len(self.driver.steps)):
+            return
+        from onnxrep.check import watch_list
+        from onnxrep.check.bends import is_plain
+        from onnxrep.runtime.runner import require_runnable
+
+        model, watch, own = self.model, watch_list(self.model), {each.name for each in self.select.own}
+        made = [
+            node for node in model.graph.nodes if any(watch.tensors.get(t.name) for t in node.outputs) or node.made_by
+        ]
+        differing = [node for node in (*self.driver.removed, *made) if not is_plain(node)]
+        if differing or own.intersection(self.driver.rewrites):
+            watch.reach([model], differing)
+        try:
+            require_runnable(model)
+            self.checked = snapshot(model)
+            outcome = self._compare(self.reference, self.checked, watch)
+        except CannotCheck as error:
+            raise CannotCheck(f"{str(error).rstrip('.')}. Pass --no-verify to go on without the check") from None
+        self.report.check = outcome
+        self._checked_at = self.reference, len(self.driver.steps)
+
+    def _compare(self, reference: Snapshot, result: Snapshot, watch: Watch) -> Check:
+        from onnxrep.check import check
+        from onnxrep.runtime.feeds import Inputs
+
+        inputs = Inputs.for_model(self.model, self.options.test_input_shapes, self.options.input_data)
+        outcome = check(reference, result, watch, inputs, self.options.tolerance).after(self.report.check)
+        if outcome.mismatch:
+            self.report.check = outcome
+            raise Mismatch(f"the result differs from the source: {outcome.mismatch}", self.summarise(result))
+        return outcome
+
+    def summarise(self, result: Snapshot | None = None) -> Report:
+        """Bring the report up to date with the model."""
+        report, driver = self.report, self.driver
+        report.after = totals(self.model, (result or snapshot(self.model)).byte_size, self.options.test_input_shapes)
+        report.rewrites, report.blocks, report.unmerged = dict(driver.rewrites), driver.blocks, driver.unmerged
+        return report

@@ -1,0 +1,23 @@
+from __future__ import annotations
+
+import numpy as np
+
+from onnxrep.graph import Node, Tensor
+from onnxrep.graph.shapes import as_shape
+from onnxrep.rewrite.context import Draft
+from onnxrep.rewrite.rule import Phase, rule
+
+
+@rule("Reshape", Phase.CLEAN)
+def simplify_reshapes(node: Node, new: Draft) -> Tensor | None:
+    """Write -1 for the one size of a Reshape that is computed at run time.
+
+        before:  Shape(x) -> Gather -> Concat with 196, 64 -> Reshape
+        after:   Reshape to [-1, 196, 64]
+
+    The size stays dynamic, and the Shape no longer keeps `x` from being merged.
+    """
+    target = None if node.inputs[1].is_constant or node.output.kept else as_shape(node.inputs[1])
+    if target is None or target.count(None) != 1 or any(size is not None and size < 1 for size in target):
+        return None
+    return new.like(node, node.inputs[0], np.array([size or -1 for size in target], np.int64))

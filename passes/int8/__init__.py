@@ -1,0 +1,1 @@
+"""Passes that prepare a model for 8 bits."""
