@@ -1,0 +1,3 @@
+"""Sets of operators by what they have in common, such as `ELEMENTWISE` and `MOVING`."""
+
+from onnxrep.graph.traits import *  # noqa: F403
