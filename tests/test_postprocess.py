@@ -12,7 +12,7 @@ from graphs import run
 import onnxrep
 from onnxrep.evaluation.boxes import Limits, select, suppress
 from onnxrep.graph import load
-from onnxrep.heads import Head, Level, c_header, decode
+from onnxrep.heads import Distribution, Exponential, Head, Level, Squared, c_header, decode
 from onnxrep.runtime.images import ImageInput
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -20,11 +20,11 @@ SAMPLE = Path(__file__).parents[1] / "samples" / "yolov5_repvgg"
 DETECTION = np.dtype([("box", "f4", 4), ("score", "f4"), ("label", "i4"), ("order", "i4")])
 ANCHORS = (((6.0, 9.0), (14.5, 8.0)), ((20.0, 31.0), (40.0, 25.0)))
 HEADS = {
-    "squared": Head("squared", tuple(Level((f"p{i}",), 8 << i, ANCHORS[i], 2.0) for i in range(2)), 3),
-    "exponential": Head("exponential", tuple(Level((f"p{i}",), 8 << i, ANCHORS[i], 1.2 - i / 10) for i in range(2)), 1),
-    "distribution": Head("distribution", tuple(Level((f"b{i}", f"c{i}"), 8 << i) for i in range(2)), 3, 16),
-    "joined": Head("distribution", tuple(Level((f"p{i}",), 8 << i) for i in range(2)), 2, 16),
-    "distances": Head("distribution", tuple(Level((f"b{i}", f"c{i}"), 8 << i) for i in range(2)), 2, 1),
+    "squared": Squared(tuple(Level((f"p{i}",), 8 << i, ANCHORS[i], 2.0) for i in range(2)), 3),
+    "exponential": Exponential(tuple(Level((f"p{i}",), 8 << i, ANCHORS[i], 1.2 - i / 10) for i in range(2)), 1),
+    "distribution": Distribution(tuple(Level((f"b{i}", f"c{i}"), 8 << i) for i in range(2)), 3, 16),
+    "joined": Distribution(tuple(Level((f"p{i}",), 8 << i) for i in range(2)), 2, 16),
+    "distances": Distribution(tuple(Level((f"b{i}", f"c{i}"), 8 << i) for i in range(2)), 2, 1),
 }
 # Exposes the names, and counts the exponentials.
 PROBE = """
@@ -122,7 +122,7 @@ def test_a_full_buffer_keeps_the_best_and_empty_cells_cost_no_exponential(tmp_pa
 
 def test_names_stay_text(tmp_path):
     names = ('"}; int x; /*', "a\\\n#error??/", "猫1 %s")
-    head = Head("squared", HEADS["squared"].levels, 3, names=names)
+    head = Squared(HEADS["squared"].levels, 3, names=names)
     library = compiled(c_header(head, {"p1": 'blob"*/'}), tmp_path)
     library.class_name.restype = library.output_name.restype = ctypes.c_char_p
     assert tuple(library.class_name(label).decode() for label in range(3)) == names

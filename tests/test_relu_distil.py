@@ -11,7 +11,7 @@ from test_calibrate import SHAPE, chain, dense, fit, samples, squeeze_excite_and
 from onnxrep.fit.relu import search
 from onnxrep.fit.relu.network import Network
 from onnxrep.graph import load
-from onnxrep.heads import Head, Level
+from onnxrep.heads import Level, Squared
 from onnxrep.stages import relu_fit as calibrate
 
 torch = pytest.importorskip("torch")
@@ -107,7 +107,7 @@ def test_a_model_that_torch_would_get_wrong_is_left_to_least_squares(between, re
 
 
 def test_an_error_at_an_object_outweighs_one_in_the_background():
-    head = Head("squared", (Level(("map",), 8, ((10, 10),)),), classes=1)
+    head = Squared((Level(("map",), 8, ((10, 10),)),), classes=1)
     expected = torch.zeros(1, 6, 1, 2)
     expected[0, 4, 0] = torch.tensor([5.0, -9.0])
 

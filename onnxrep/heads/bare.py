@@ -11,16 +11,17 @@ import numpy as np
 
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Tensor
-from onnxrep.heads.head import ANCHOR_FIELDS, Form, Head, Level
-from onnxrep.heads.match import USUAL_BINS, Size
+from onnxrep.heads.anchored import ANCHOR_FIELDS, Anchored, Exponential, Squared
+from onnxrep.heads.distribution import USUAL_BINS, Distribution
+from onnxrep.heads.head import Head, Level
+from onnxrep.heads.match import Size
 
-_REACH: dict[Form, float] = {"squared": 2.0, "exponential": 1.0}
 _BOX_CHANNELS = (4 * USUAL_BINS, 4 * (USUAL_BINS + 1), 4)  # of YOLOv8, of YOLOv6, and of plain distances
 
 
 class Anchors(NamedTuple):
     pairs: np.ndarray
-    form: Form | None
+    form: type[Anchored] | None
 
     @staticmethod
     def stated(given: Sequence[float] | str) -> Anchors:
@@ -36,16 +37,16 @@ class Anchors(NamedTuple):
             pairs = np.empty(0)
         if not pairs.size or not (np.isfinite(pairs) & (pairs > 0)).all():
             raise OnnxrepError("--anchors takes pairs of a width and a height in pixels, such as 10,13,16,30,33,23")
-        return Anchors(pairs, "exponential" if is_exponential else None)
+        return Anchors(pairs, Exponential if is_exponential else None)
 
     def require_same(self, head: Head) -> None:
-        if head.form == "distribution":
+        if not head.levels[0].anchors:
             raise OnnxrepError("--anchors does not apply: this head is anchor-free")
         own = np.concatenate([level.anchors for level in head.levels])
         if (
             own.shape != self.pairs.shape
             or not np.allclose(own, self.pairs, 0.01)
-            or self.form not in (None, head.form)
+            or self.form not in (None, type(head))
         ):
             listed = ",".join(f"{size:g}" for size in own.ravel())
             raise OnnxrepError(f"--anchors differs from the model's own, which are {listed} in the {head.form} form")
@@ -73,7 +74,7 @@ def anchor_free_head(levels: dict[int, list[Tensor]]) -> Head | None:
     if len(channels) != 2 or boxes is None:
         return None
     found = tuple(Level((maps[boxes].name, maps[1 - boxes].name), stride) for stride, maps in levels.items())
-    return Head("distribution", found, channels[1 - boxes], channels[boxes] // 4)
+    return Distribution(found, channels[1 - boxes], channels[boxes] // 4)
 
 
 def anchored_head(levels: dict[int, list[Tensor]], anchors: Anchors) -> Head:
@@ -84,12 +85,12 @@ def anchored_head(levels: dict[int, list[Tensor]], anchors: Anchors) -> Head:
             f"--anchors gives {len(anchors.pairs)} pairs, which do not fit {len(levels)} levels of {channels} "
             "channels, each anchors x (5 + classes)"
         )
-    form = anchors.form or "squared"
+    form = anchors.form or Squared
     found = tuple(
-        Level((tensor.name,), stride, tuple(map(tuple, pairs)), _REACH[form])
+        Level((tensor.name,), stride, tuple(map(tuple, pairs)), form.usual_reach)
         for (stride, (tensor,)), pairs in zip(levels.items(), anchors.pairs.reshape(-1, each, 2).tolist())
     )
-    return Head(form, found, channels // each - ANCHOR_FIELDS)
+    return form(found, channels // each - ANCHOR_FIELDS)
 
 
 def _is_split_into(levels: dict[int, list[Tensor]], anchors: int) -> bool:

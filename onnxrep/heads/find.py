@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model, Tensor, load, snapshot
+from onnxrep.heads.anchored import ANCHOR_FIELDS
 from onnxrep.heads.bare import Anchors, anchor_free_head, anchored_head, by_stride, channels_of
-from onnxrep.heads.head import ANCHOR_FIELDS, Head, class_names
+from onnxrep.heads.head import Head, class_names
 from onnxrep.heads.match import Matcher, Size, Table
 from onnxrep.heads.tail import MOVES, Tail
 from onnxrep.runtime.pixels import image_input
@@ -84,7 +85,7 @@ def _decoded(tail: Tail, matches: list[tuple[Head, Table | None]]) -> Found:
     """Several matches are one head if its levels are decoded one by one."""
     (head, table), outputs = matches[0], tail.graph.outputs
     levels = sorted((level for each, _ in matches for level in each.levels), key=lambda level: level.stride)
-    kinds = {(each.form, each.bins, each.classes, len(each.levels[0].anchors)) for each, _ in matches}
+    kinds = {(replace(each, levels=()), len(each.levels[0].anchors)) for each, _ in matches}
     if len(kinds) > 1 or len({level.stride for level in levels}) < len(levels):
         listed = ", ".join(repr(tensor.name) for tensor in outputs)
         raise OnnxrepError(f"the model decodes more than one head; keep one with fuse --outputs, of {listed}")

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import asdict, dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, fields
 from math import inf
-from typing import Any, Literal
+from typing import Any, ClassVar
+
+import numpy as np
 
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model
+from onnxrep.heads.geometry import sigmoid
 
-Form = Literal["exponential", "squared", "distribution"]
-ANCHOR_FIELDS = 5  # x, y, w, h and objectness come before each anchor's classes
-_ANCHORED_LAYOUT = "batch, anchor, (x, y, w, h, objectness, classes), row, column"
-LAYOUTS: dict[Form, str] = {
-    "exponential": _ANCHORED_LAYOUT,
-    "squared": _ANCHORED_LAYOUT,
-    "distribution": "batch, ((left, top, right, bottom) x bins, classes), row, column",
-}
+FORMS: dict[str, type[Head]] = {}  # each subclass that states a `form` enters itself
 
 
 @dataclass(frozen=True)
@@ -29,27 +27,76 @@ class Level:
 
 
 @dataclass(frozen=True)
-class Head:
-    """`levels` are finest first. `bins` is for the distribution form, where 1 stands for plain distances."""
+class Head(ABC):
+    """Each form is a subclass, and the fields that it adds are recorded with these. `levels` are finest first.
 
-    form: Form
-    levels: tuple[Level, ...]
-    classes: int
+    A candidate is one anchor in one cell. Its `fields` are its channels, and `cells` are centres, in cells.
+    """
+
+    form: ClassVar[str]
+    layout: ClassVar[str]  # the order of the axes, in words
+    bare_hint: ClassVar[str] = ""  # what to try if this form was assumed, and is the wrong one
+
+    levels: tuple[Level, ...] = ()
+    classes: int = 0
     bins: int = 0
     names: tuple[str, ...] = ()
 
+    def __init_subclass__(cls) -> None:
+        if "form" in vars(cls):
+            FORMS[cls.form] = cls
+
     @property
-    def layout(self) -> str:
-        return LAYOUTS[self.form]
+    @abstractmethod
+    def first_class(self) -> int:
+        """Its place among a candidate's fields."""
+
+    @property
+    def gate_fields(self) -> slice:
+        """No score of a candidate is above the sigmoid of the largest of these."""
+        return slice(self.first_class, self.first_class + self.classes)
+
+    @property
+    @abstractmethod
+    def unbounded_fields(self) -> slice:
+        """Those that pass through no sigmoid."""
+
+    @abstractmethod
+    def boxes(self, level: Level, fields: np.ndarray, anchor: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """Each candidate's left, top, right and bottom, in input pixels."""
+
+    def scores(self, fields: np.ndarray) -> np.ndarray:
+        return sigmoid(fields[:, self.first_class : self.first_class + self.classes])
+
+    @classmethod
+    @abstractmethod
+    def guesses(cls, channels: int, anchors: int) -> Iterator[Head]:
+        """The heads, still without levels and classes, whose boxes a map of so many channels could hold."""
+
+    @abstractmethod
+    def fit_level(
+        self, name: str, fields: np.ndarray, anchor: np.ndarray, cells: np.ndarray, boxes: np.ndarray
+    ) -> Level:
+        """The level that comes closest to giving these boxes. The caller tests whether it does."""
+
+    def is_valid(self) -> bool:
+        """Whether a record that was read makes sense."""
+        counts = [self.classes, self.first_class, *(level.stride for level in self.levels)]
+        sizes = [size for level in self.levels for pair in (*level.anchors, (level.reach,)) for size in pair]
+        return (
+            all(type(count) is int and count > 0 for count in counts)
+            and all(0 < size < inf for size in sizes)
+            and len({(len(level.anchors), len(level.outputs)) for level in self.levels}) == 1
+            and len(self.names) in (0, self.classes)
+        )
+
+    def c_arrays(self) -> dict[str, list[Any]]:
+        """What the form adds to the C header, by declaration."""
+        return {}
 
     @property
     def outputs(self) -> list[str]:
         return [name for level in self.levels for name in level.outputs]
-
-    @property
-    def first_class(self) -> int:
-        """Its place among a candidate's fields."""
-        return 4 * self.bins or ANCHOR_FIELDS
 
     def channels(self, level: Level) -> int:
         return (len(level.anchors) or 1) * (self.first_class + self.classes)
@@ -59,7 +106,7 @@ class Head:
         return f"{self.form} form, {self.classes} class{'es' * (self.classes != 1)}, strides {strides}"
 
     def to_record(self) -> dict[str, Any]:
-        return asdict(self) | {"layout": self.layout}
+        return asdict(self) | {"form": self.form, "layout": self.layout}
 
     @staticmethod
     def recorded(model: Model) -> Head | None:
@@ -92,18 +139,11 @@ def _parse(entry: Any) -> Head:
         )
         for level in entry["levels"]
     )
-    head = Head(entry["form"], levels, entry["classes"], entry["bins"], _texts(entry["names"]))
-    is_anchored = head.form != "distribution"
-    counts = [head.classes, head.first_class, *(level.stride for level in levels)]
-    sizes = [size for level in levels for pair in (*level.anchors, (level.reach,)) for size in pair]
-    if not (
-        entry["layout"] == head.layout
-        and all(type(count) is int and count > 0 for count in counts)
-        and all(0 < size < inf for size in sizes)
-        and len({(len(level.anchors), len(level.outputs)) for level in levels}) == 1
-        and bool(levels[0].anchors) == is_anchored == (head.bins == 0)
-        and len(head.names) in (0, head.classes)
-    ):
+    form = FORMS[entry["form"]]
+    stated: dict[str, Any] = {field.name: entry[field.name] for field in fields(form)}
+    stated.update(levels=levels, names=_texts(entry["names"]))
+    head = form(**stated)
+    if entry["layout"] != head.layout or not head.is_valid():
         raise ValueError
     return head
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from typing import Any
 
-from onnxrep.heads.head import LAYOUTS, Head
+from onnxrep.heads.head import FORMS, Head
 
 
 def c_header(head: Head, blobs: Mapping[str, str] | None = None) -> str:
     """`blobs` gives the outputs' names on the board, by their ONNX names."""
     levels = head.levels
-    numbers = {f"HEAD_{form.upper()}": index for index, form in enumerate(LAYOUTS)} | {
+    numbers = {f"HEAD_{form.upper()}": index for index, form in enumerate(FORMS)} | {
         "HEAD_FORM": f"HEAD_{head.form.upper()}",
         "HEAD_LEVELS": len(levels),
         "HEAD_OUTPUTS_PER_LEVEL": len(levels[0].outputs),
@@ -20,16 +21,12 @@ def c_header(head: Head, blobs: Mapping[str, str] | None = None) -> str:
     }
     names = head.names or [str(index) for index in range(head.classes)]
     outputs = [(blobs or {}).get(name, name) for name in head.outputs]
-    arrays = {
-        "char *const head_outputs[HEAD_LEVELS * HEAD_OUTPUTS_PER_LEVEL]": map(_string, outputs),
-        "char *const head_class_names[HEAD_CLASSES]": map(_string, names),
-        "int head_strides[HEAD_LEVELS]": (str(level.stride) for level in levels),
+    arrays: dict[str, Any] = {
+        "char *const head_outputs[HEAD_LEVELS * HEAD_OUTPUTS_PER_LEVEL]": outputs,
+        "char *const head_class_names[HEAD_CLASSES]": names,
+        "int head_strides[HEAD_LEVELS]": [level.stride for level in levels],
+        **head.c_arrays(),
     }
-    if head.form != "distribution":
-        arrays["float head_reach[HEAD_LEVELS]"] = (f"{level.reach!r}f" for level in levels)
-        arrays["float head_anchors[HEAD_LEVELS][HEAD_ANCHORS_PER_LEVEL][2]"] = (
-            _braces(_braces(f"{size!r}f" for size in pair) for pair in level.anchors) for level in levels
-        )
     lines = [
         "/* A detection head, written by onnxrep. Levels are finest first, and sizes are in input pixels.",
         f"   Layout: {head.layout}. */",
@@ -39,12 +36,16 @@ def c_header(head: Head, blobs: Mapping[str, str] | None = None) -> str:
         *(f"#define {name} {value}" for name, value in numbers.items()),
     ]
     for declaration, items in arrays.items():
-        lines += ["", f"static const {declaration} = {{", *(f"    {item}," for item in items), "};"]
+        lines += ["", f"static const {declaration} = {{", *(f"    {_literal(item)}," for item in items), "};"]
     return "\n".join([*lines, "", "#endif", ""])
 
 
-def _braces(items: Iterable[str]) -> str:
-    return "{" + ", ".join(items) + "}"
+def _literal(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "{" + ", ".join(map(_literal, value)) + "}"
+    if isinstance(value, str):
+        return _string(value)
+    return f"{value!r}f" if isinstance(value, float) else str(value)
 
 
 def _string(text: str) -> str:

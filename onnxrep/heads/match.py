@@ -13,12 +13,12 @@ from itertools import product
 import numpy as np
 
 from onnxrep.graph import Tensor
-from onnxrep.heads.decode import cell_centres, decode, distances, growth, level_boxes, sigmoid, to_corners
-from onnxrep.heads.head import ANCHOR_FIELDS, Form, Head, Level
+from onnxrep.heads.decode import decode
+from onnxrep.heads.geometry import cell_centres, to_corners
+from onnxrep.heads.head import FORMS, Head
 from onnxrep.heads.tail import Tail
 
 _FITTED_CELLS = 61  # of each level; all are compared afterwards
-USUAL_BINS = 16
 Size = tuple[int, int]  # width and height
 
 
@@ -93,7 +93,7 @@ class Matcher:
                 orders = [block.reshape(-1, anchors).T if by_cell else block.reshape(anchors, -1) for block in blocks]
                 fits = [self._fit(names, table, rows, order) for names, order in zip(levels.values(), orders)]
                 heads = list(filter(None, fits))
-                if len(heads) == len(fits) and len({(head.form, head.bins) for head in heads}) == 1:
+                if len(heads) == len(fits) and len({replace(head, levels=()) for head in heads}) == 1:
                     joined = replace(heads[0], levels=tuple(head.levels[0] for head in heads))
                     yield joined, table, np.concatenate([order.ravel() for order in orders])
 
@@ -108,13 +108,13 @@ class Matcher:
         for name in names:
             channels, _, columns = self.noise[name].shape
             centres = cell_centres(*np.divmod(cell, columns))
-            for form, bins in _forms(channels, anchors):
+            for head in (guess for form in FORMS.values() for guess in form.guesses(channels, anchors)):
                 fields = self.noise[name].reshape(anchors, -1, cells)[anchor, :, cell]
-                level = _fit_level(name, form, bins, fields, anchor, centres, boxes)
+                level = head.fit_level(name, fields, anchor, centres, boxes)
                 in_pixels = 0.5 < level.stride * columns / self.size[0] < 2
                 is_sane = in_pixels and np.min(level.anchors or 1) > 0 and level.reach > 0
-                if is_sane and _same_boxes(level_boxes(form, bins, level, fields, anchor, centres), boxes):
-                    return Head(form, (level,), 0, bins)
+                if is_sane and _same_boxes(head.boxes(level, fields, anchor, centres), boxes):
+                    return replace(head, levels=(level,))
         return None
 
     def _with_scores(
@@ -151,35 +151,6 @@ class Matcher:
             fields = {sum(len(self.noise[n]) for n in level.outputs) // (len(level.anchors) or 1) for level in whole}
             if len(fields) == 1 and (classes := fields.pop() - head.first_class) > 0:
                 yield replace(head, levels=whole, classes=classes)
-
-
-def _forms(channels: int, anchors: int) -> Iterator[tuple[Form, int]]:
-    if channels % anchors == 0 and channels // anchors > ANCHOR_FIELDS:
-        yield from (("squared", 0), ("exponential", 0))
-    if anchors == 1 and channels % 4 == 0:
-        yield "distribution", channels // 4
-    if anchors == 1 and channels > 4 * USUAL_BINS:
-        yield "distribution", USUAL_BINS
-
-
-def _fit_level(
-    name: str, form: Form, bins: int, fields: np.ndarray, anchor: np.ndarray, cells: np.ndarray, boxes: np.ndarray
-) -> Level:
-    """Centres are linear in the stride and the reach, and sizes in the anchors."""
-    centres, sizes = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
-    if form == "distribution":
-        sides = distances(fields, bins)
-        terms = [cells + (sides[:, 2:] - sides[:, :2]) / 2]
-    else:
-        terms = [cells, sigmoid(fields[:, :2]) - 0.5]
-    factors = np.linalg.lstsq(np.stack(terms, -1).reshape(-1, len(terms)).astype(float), centres.ravel(), None)[0]
-    stride = round(factors[0])
-    if form == "distribution" or stride < 1:
-        return Level((name,), stride)
-    grown = growth(form, fields[:, 2:4])
-    totals = [each.reshape(anchor.max() + 1, -1, 2).sum(axis=1, dtype=float) for each in (sizes, grown)]
-    anchors = tuple((float(f"{width:.5g}"), float(f"{height:.5g}")) for width, height in totals[0] / totals[1])
-    return Level((name,), stride, anchors, round(float(factors[1] / stride), 3))
 
 
 def _same_boxes(ours: np.ndarray, theirs: np.ndarray) -> bool:

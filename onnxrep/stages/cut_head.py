@@ -37,7 +37,7 @@ def cut_at(model: Model, found: Found) -> None:
 def _evidence(head: Head, is_bare: bool) -> str:
     if not is_bare:
         return "The recorded decoding matches the graph's own."
-    hint = "; for YOLOv3 or v4, write --anchors exp:W,H,..." if head.form == "squared" else "."
+    hint = f"; {head.bare_hint}" if head.bare_hint else "."
     return f"It has no decoder to confirm that against{hint}"
 
 
