@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from onnxrep.graph import Node, Tensor
 
 QUICK_GELU = "com.microsoft::QuickGelu"  # onnxruntime's optimizer saves SiLU as this, with an alpha of 1
+ACTIVATION_ENDS = ("Mul", "Div", "Swish", "LeakyRelu", "Max", QUICK_GELU)  # the last operator of each spelling
 
 
 class Activation(NamedTuple):
@@ -16,33 +19,37 @@ class Activation(NamedTuple):
     alpha: float = 1.0
     leaky: bool = False
 
+    @staticmethod
+    def at(node: Node) -> Activation | None:
+        """The activation that ends in this node."""
+        if node.op == "LeakyRelu":
+            return Activation(node.inputs[0], node.attrs.get("alpha", 0.01), leaky=True)
+        if node.op == "Swish":
+            alpha = node.attrs.get("alpha", 1.0)
+            return Activation(node.inputs[0], alpha) if alpha > 0 else None
+        if node.op == QUICK_GELU and node.proto:
+            return Activation(node.inputs[0]) if [each.f for each in node.proto.attribute] == [1] else None
+        if node.op not in ("Mul", "Div", "Max") or len(node.inputs) != 2:
+            return None
+        for first, other in (node.inputs, node.inputs[::-1])[: 1 if node.op == "Div" else 2]:
+            source, factor = _multiple(first)
+            if factor != 1:
+                continue
+            if node.op == "Max":
+                scaled, alpha = _multiple(other)
+                if scaled is source and 0 < alpha < 1:
+                    return Activation(source, alpha, leaky=True)
+            elif (_sigmoid_of if node.op == "Mul" else _denominator_of)(other) is source:
+                return Activation(source)
+        return None
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        scaled = self.alpha * x
+        return np.where(x > 0, x, scaled) if self.leaky else x * (1 + np.tanh(scaled / 2)) / 2
+
 
 def is_swappable(node: Node) -> bool:
     return not (node.output.kept and node.output.kept.forbids_a_swap)
-
-
-def activation_at(node: Node) -> Activation | None:
-    """The activation that ends in this node."""
-    if node.op == "LeakyRelu":
-        return Activation(node.inputs[0], node.attrs.get("alpha", 0.01), leaky=True)
-    if node.op == "Swish":
-        alpha = node.attrs.get("alpha", 1.0)
-        return Activation(node.inputs[0], alpha) if alpha > 0 else None
-    if node.op == QUICK_GELU and node.proto:
-        return Activation(node.inputs[0]) if [each.f for each in node.proto.attribute] == [1] else None
-    if node.op not in ("Mul", "Div", "Max") or len(node.inputs) != 2:
-        return None
-    for first, other in (node.inputs, node.inputs[::-1])[: 1 if node.op == "Div" else 2]:
-        source, factor = _multiple(first)
-        if factor != 1:
-            continue
-        if node.op == "Max":
-            scaled, alpha = _multiple(other)
-            if scaled is source and 0 < alpha < 1:
-                return Activation(source, alpha, leaky=True)
-        elif (_sigmoid_of if node.op == "Mul" else _denominator_of)(other) is source:
-            return Activation(source)
-    return None
 
 
 def _sigmoid_of(tensor: Tensor) -> Tensor | None:

@@ -1,9 +1,10 @@
 """Between operators and the algebra: lifting nodes to maps, tracing regions of them, and emitting a map again."""
 
+from onnxrep.ops.constants import weights_of
 from onnxrep.regions.emit import Plan, cheaper_plan, plan
 from onnxrep.regions.lift import LIFTED_OPS, WEIGHTED_OPS, channel_axes
 from onnxrep.regions.path import Path, in_series
-from onnxrep.regions.pointwise import POINTWISE_OPS, foldable, per_channel, scale_and_shift, weights_of
+from onnxrep.regions.pointwise import POINTWISE_OPS, foldable, per_channel, scale_and_shift
 from onnxrep.regions.sums import SUM_OPS, terms_of
 from onnxrep.regions.trace import Branch, in_parallel, steps_into, trace_branch
 

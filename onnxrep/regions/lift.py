@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from math import prod
 
 import numpy as np
@@ -17,8 +16,10 @@ from onnxrep.errors import Refusal
 from onnxrep.graph import FLOATS, Node, Tensor
 from onnxrep.graph.evaluate import clamped
 from onnxrep.graph.window import pad_widths, rounded_up_extent, slice_windows, window
+from onnxrep.ops.constants import require_constant
+from onnxrep.ops.linear import Linear
 from onnxrep.regions.path import Path, identity, layout
-from onnxrep.regions.pointwise import POINTWISE_OPS, foldable, operand, per_channel, require_constant, weights_of
+from onnxrep.regions.pointwise import POINTWISE_OPS, foldable, operand, per_channel
 
 WEIGHTED_OPS = frozenset({"Conv", "Gemm", "MatMul"})
 OPEN_END = 2**31 - 1  # exporters write "to the end" as the largest integer of 32 or 64 bits
@@ -73,36 +74,28 @@ def _transpose(node: Node, axis: int) -> Path | None:
 
 
 def _conv(node: Node, axis: int, channels: int, axes: list[Axis]) -> Affine | None:
-    if axis != 1:
+    if axis != 1 or not (layer := Linear.of(node)):
         return None
-    weight, bias = node.inputs[1], node.input(2)
-    for tensor in filter(None, (weight, bias)):
+    for tensor in filter(None, (layer.weight, layer.bias)):
         require_constant(tensor)
-    windows, groups = window(node), node.attrs.get("group", 1)
-    rows = (weight.shape or (0,))[0]
-    fits = groups > 0 and weight.shape == (rows, channels / groups, *(w.kernel for w in windows))
-    if not fits or not rows or rows % groups or (bias and bias.shape != (rows,)):
+    windows, groups, rows = layer.axes, layer.groups, layer.shape[0]
+    fits = groups > 0 and layer.shape == (rows, channels / groups, *(w.kernel for w in windows))
+    if not fits or not rows or rows % groups or (layer.bias and layer.bias.shape != (rows,)):
         raise Refusal("its weights do not fit its input")
-    shift = None if bias is None else partial(weights_of, bias)
-    return Affine(channels, rows, groups, windows, partial(weights_of, weight), shift)
+    return Affine(channels, rows, groups, windows, layer.kernel, layer.shift if layer.bias else None)
 
 
-def _linear(node: Node, axis: int, channels: int, axes: list[Axis]) -> Affine | None:
-    weight, bias, attrs = node.inputs[1], node.input(2), node.attrs
-    if axis != len(axes) + 1 or weight.rank != 2 or attrs.get("transA") or not weight.is_constant:
+def _dense(node: Node, axis: int, channels: int, axes: list[Axis]) -> Affine | None:
+    layer = Linear.of(node)
+    if axis != len(axes) + 1 or not layer or not layer.is_plain or not layer.weight.is_constant:
         return None
-    assert weight.shape is not None
-    rows, columns = weight.shape if attrs.get("transB") else weight.shape[::-1]
-    shift = np.zeros(1) if bias is None else operand(bias, node.output)
-    if not rows or columns != channels or shift is None or (shift := per_channel(shift, 1, rows)) is None:
+    rows, columns = layer.shape
+    if not rows or columns != channels or (layer.bias and operand(layer.bias, node.output) is None):
         return None
-    alpha, shift = attrs.get("alpha", 1.0), attrs.get("beta", 1.0) * shift
-
-    def matrix() -> np.ndarray:
-        values = weights_of(weight) if alpha == 1 else np.multiply(weights_of(weight), alpha, dtype=np.float64)
-        return (values if attrs.get("transB") else values.T).reshape(rows, columns, *[1] * len(axes))
-
-    return Affine(channels, rows, 1, tuple(axes), matrix, shift.copy)
+    if (shift := per_channel(np.atleast_2d(layer.shift()), 1, rows)) is None:
+        return None
+    shape = rows, columns, *[1] * len(axes)
+    return Affine(channels, rows, 1, tuple(axes), lambda: layer.kernel().reshape(shape), shift.copy)
 
 
 def _average_pool(node: Node, axis: int, channels: int, axes: list[Axis]) -> Affine | None:
@@ -183,9 +176,9 @@ _LIFTS: dict[str, Callable[[Node, int, int, list[Axis]], Affine | None]] = {
     "AveragePool": _average_pool,
     "Conv": _conv,
     "Gather": _gather,
-    "Gemm": _linear,
+    "Gemm": _dense,
     "Identity": lambda node, axis, channels, axes: diagonal(channels, axes),
-    "MatMul": _linear,
+    "MatMul": _dense,
     "Pad": _pad,
     "Slice": _slice,
     "SpaceToDepth": _space_to_depth,

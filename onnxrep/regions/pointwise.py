@@ -1,4 +1,4 @@
-"""Operators that only scale and shift, and reading the constants that rules compute with."""
+"""Operators that only scale and shift."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 from onnxrep.algebra.rounding import widest_ratio
 from onnxrep.errors import Refusal
 from onnxrep.graph import FLOATS, Node, Tensor
+from onnxrep.ops.constants import weights_of
 from onnxrep.regions.idioms import ends_an_idiom
 from onnxrep.regions.path import epsilon
 
@@ -23,21 +24,6 @@ class Pointwise(NamedTuple):
     scale: np.ndarray
     shift: np.ndarray
     shift_terms: np.ndarray
-
-
-def require_constant(tensor: Tensor) -> None:
-    if not tensor.is_constant or tensor.dtype not in FLOATS:
-        quantized = tensor.producer is not None and tensor.producer.op.endswith("DequantizeLinear")
-        raise Refusal("its weights are quantized" if quantized else "its weights are not constants")
-
-
-def weights_of(tensor: Tensor) -> np.ndarray:
-    """A constant's values, unrounded if an earlier rewrite made it."""
-    require_constant(tensor)
-    values = tensor.value if tensor.exact is None else tensor.exact
-    if values is None:
-        raise Refusal("its weights cannot be computed")
-    return values
 
 
 def per_channel(values: np.ndarray, axis: int, channels: int) -> np.ndarray | None:

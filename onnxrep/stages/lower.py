@@ -6,7 +6,7 @@ from functools import partial
 
 from onnxrep.errors import IllegalNodes
 from onnxrep.graph import Kept, Model
-from onnxrep.ops.activation import activation_at
+from onnxrep.ops.activation import Activation
 from onnxrep.passes import DEFAULT, fold_constants, fold_norms, lowerings
 from onnxrep.regions import LIFTED_OPS, SUM_OPS
 from onnxrep.rewrite.driver import Driver
@@ -30,7 +30,7 @@ def lower(run: Run) -> None:
     run.report.illegal = illegal_nodes(model, target, refusals, partial(_lower_a_copy, run))
     if not run.report.illegal:
         model.notes.append(f"Lowered for {target.name}: every node is legal.")
-    if count := sum(node.op == "Mul" and activation_at(node) is not None for node in graph.nodes):
+    if count := sum(node.op == "Mul" and Activation.at(node) is not None for node in graph.nodes):
         model.notes.append(
             f"Kept {count} SiLU exact, as Sigmoid and Mul. --relu makes each one layer, but is not exact."
         )

@@ -8,7 +8,7 @@ from math import inf, isfinite, nan
 from onnxrep.errors import CannotCheck, TooMuchDrift
 from onnxrep.fit.relu.drift import drift, made_up_feeds, undecoded_tensors
 from onnxrep.graph import Kept, Node, Snapshot, load, snapshot
-from onnxrep.ops.activation import activation_at, is_swappable
+from onnxrep.ops.activation import Activation, is_swappable
 from onnxrep.passes import fold_constants, remove_no_ops, swap_to_relu
 from onnxrep.report import Drift
 from onnxrep.rewrite.driver import Driver
@@ -22,7 +22,7 @@ DEFAULT_MAX_DRIFT = 0.05
 def swap_activations(run: Run) -> None:
     """Check the exact steps so far, swap, and make the result the reference of later stages. Raises TooMuchDrift."""
     model, options = run.model, run.options
-    found = [node for graph in model.graphs() for node in graph.nodes if activation_at(node)]
+    found = [node for graph in model.graphs() for node in graph.nodes if Activation.at(node)]
     if not any(map(is_swappable, found)):
         run.report.notes.append(f"--relu changed nothing: {_why_nothing(found)}.")
         return

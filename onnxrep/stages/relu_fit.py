@@ -16,7 +16,7 @@ from onnxrep.fit.relu.network import Network, Variant
 from onnxrep.fit.relu.search import Distil, Search
 from onnxrep.fit.relu.stream import Samples
 from onnxrep.graph import Kept, Model
-from onnxrep.ops.activation import activation_at
+from onnxrep.ops.activation import Activation
 from onnxrep.passes import fit_weights, fold_constants, swap_to_relu
 from onnxrep.progress import track
 from onnxrep.runtime.calibration import calibration_samples
@@ -49,7 +49,7 @@ def swap_and_fit(run: Run, ends: Sequence[str], limit: float) -> tuple[str, Iter
             search = _search(run, Search(network, fitted, held_out, limit), started)
         variant = search.best.variant
         method = f"least squares{' and distillation' * search.best.distilled} on {len(fitted):,} samples"
-    found = (node for graph in model.graphs() for node in graph.nodes if activation_at(node))
+    found = (node for graph in model.graphs() for node in graph.nodes if Activation.at(node))
     if limit < inf:
         run.driver.keep([node.output for node in found if node.output.name not in variant.swapped], Kept.EXACT)
     run.driver.run([fit_weights, swap_to_relu], fitted=variant.weights)

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from math import prod
 
 import numpy as np
@@ -11,6 +10,8 @@ from onnxrep.algebra.rounding import LosesTerm, is_guard, require_shift_survives
 from onnxrep.errors import Refusal
 from onnxrep.graph import Node, Tensor
 from onnxrep.graph.ir import RESHAPE_OPS
+from onnxrep.ops.linear import Linear
+from onnxrep.ops.traits import SUMS, WEIGHTED
 from onnxrep.regions import POINTWISE_OPS, foldable, per_channel, scale_and_shift, weights_of
 from onnxrep.regions.path import epsilon
 from onnxrep.regions.resize import RESIZE_OPS, repetition
@@ -68,35 +69,31 @@ def _by_channel(node: Node, axis: int, *arrays: np.ndarray) -> list[np.ndarray]:
     return vectors
 
 
-def _convolution(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
-    scale, shift = _by_channel(node, 1, scale, shift)
-    weight, bias = weights_of(node.inputs[1]), node.input(2)
-    if node.op == "Conv":
-        scaled = weight.reshape(len(scale), -1) * scale[:, None]
-    else:  # [inputs, outputs / groups, *kernel]
-        groups = node.attrs.get("group", 1)
-        scaled = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1) * scale.reshape(groups, 1, -1, 1)
-    if bias:
-        require_shift_survives(partial(_rows, node, weight), weights_of(bias), scale, shift, epsilon(node.output))
-        shift = shift + weights_of(bias) * scale
-    return new.like(node, node.inputs[0], scaled.reshape(weight.shape), shift if bias or shift.any() else None)
-
-
-def _rows(node: Node, weight: np.ndarray) -> np.ndarray:
-    """A layer's weight with the output channels first."""
-    if node.op == "ConvTranspose":
-        groups = node.attrs.get("group", 1)
-        return weight.reshape(groups, len(weight) // groups, weight.shape[1], -1).swapaxes(1, 2)
-    rows = weight if node.op == "Conv" or node.attrs.get("transB") else weight.T
-    return rows * np.float64(node.attrs["alpha"]) if node.attrs.get("alpha", 1) != 1 else rows
+def _layer(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
+    layer = Linear.of(node)
+    assert layer is not None
+    scale, shift = _by_channel(node, layer.channel_axis, scale, shift)
+    if layer.is_dense and (layer.weight.rank != 2 or not all(t.is_constant for t in node.inputs[1:] if t.name)):
+        raise NothingAbsorbs
+    if node.op == "MatMul" and (scale == 1).all():
+        raise NothingAbsorbs  # a shift alone is already the Add that a MatMul needs
+    kernel, own = layer.kernel(), layer.shift()
+    if node.op == "Gemm":
+        _require_constant_survives(node.output, own, scale, shift)
+    elif layer.bias:
+        require_shift_survives(lambda: kernel, own, scale, shift, epsilon(node.output))
+    has_bias = layer.bias or shift.any() or node.op == "Gemm"
+    scaled = kernel * scale.reshape(-1, *[1] * (kernel.ndim - 1))
+    return layer.draft(new, scaled, shift + own * scale if has_bias else None)
 
 
 def _require_constant_survives(term: Tensor, bias: np.ndarray, scale: np.ndarray, shift: np.ndarray) -> None:
     """For a constant of any shape that is added to `term`, or to the product that makes it."""
     layer, shape = term.producer, np.broadcast_shapes(bias.shape, scale.shape, shift.shape)
     rows = np.ones((prod(shape), 1))
-    if layer and layer.op in ("MatMul", "Gemm") and layer.inputs[1].is_constant and layer.inputs[1].rank == 2:
-        own = _rows(layer, weights_of(layer.inputs[1]))
+    linear = Linear.of(layer) if layer and layer.op in WEIGHTED else None
+    if linear and linear.is_dense and linear.weight.is_constant and linear.weight.rank == 2:
+        own = linear.kernel()
         if prod(shape[:-1]) == 1:
             rows, shape = own, (*shape[:-1], len(own))
     elif layer and layer.op in ("Mul", "Div") and (form := scale_and_shift(layer)):
@@ -104,26 +101,6 @@ def _require_constant_survives(term: Tensor, bias: np.ndarray, scale: np.ndarray
         rows = np.broadcast_to(form.scale, shape).reshape(-1, 1)
     bias, scale, shift = (np.broadcast_to(values, shape).ravel() for values in (bias, scale, shift))
     require_shift_survives(lambda: rows, bias, scale, shift, epsilon(term))
-
-
-def _gemm(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
-    scale, shift = _by_channel(node, 1, scale, shift)
-    attrs, bias = dict(node.attrs), node.input(2)
-    if not all(tensor.is_constant for tensor in filter(None, (node.inputs[1], bias))):
-        raise NothingAbsorbs
-    weight = weights_of(node.inputs[1]) * (scale[:, None] if attrs.get("transB") else scale)
-    own = attrs.pop("beta", 1.0) * (weights_of(bias).astype(np.float64) if bias else np.zeros(1))
-    _require_constant_survives(node.output, own, scale, shift)
-    shift = shift + own * scale
-    return new.op("Gemm", node.inputs[0], weight, shift, name=node.name, **attrs)
-
-
-def _matmul(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
-    scale, shift = _by_channel(node, -1, scale, shift)
-    if node.inputs[1].rank != 2 or not node.inputs[1].is_constant or (scale == 1).all():
-        raise NothingAbsorbs  # a shift alone is already the Add that a MatMul needs
-    product = new.like(node, node.inputs[0], weights_of(node.inputs[1]) * scale)
-    return new.op("Add", product, shift) if shift.any() else product
 
 
 def _sum(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth: int) -> Tensor:
@@ -222,14 +199,12 @@ def _resize(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth:
 
 
 _THROUGH: dict[str, Callable[[Draft, Node, np.ndarray, np.ndarray, int], Tensor]] = {
-    **dict.fromkeys(("Conv", "ConvTranspose"), _convolution),
-    **dict.fromkeys(("Add", "Sub", "Sum"), _sum),
+    **dict.fromkeys(WEIGHTED, _layer),
+    **dict.fromkeys(SUMS, _sum),
     **dict.fromkeys(RESHAPE_OPS, _reshape),
     **dict.fromkeys(("AveragePool", "GlobalAveragePool", "MaxPool", "Relu", "LeakyRelu"), _commuting),
     **dict.fromkeys(RESIZE_OPS, _resize),
     "Cast": _widening,
     "Concat": _concat,
-    "Gemm": _gemm,
-    "MatMul": _matmul,
     "Transpose": _transpose,
 }

@@ -12,6 +12,7 @@ import numpy as np
 from onnxrep.algebra import Axis
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Node, Tensor
+from onnxrep.ops.linear import Linear
 from onnxrep.regions import scale_and_shift, weights_of
 from onnxrep.targets.constraints import axis_of, operand_kind, order_of
 from onnxrep.targets.geometry import axes_of
@@ -42,10 +43,13 @@ def _shape(tensor: Tensor) -> list[int]:
 
 
 def _weighted(node: Node, kind: str, param: str, **fields: Any) -> CaffeLayer:
-    blobs = [weights_of(tensor) for tensor in node.inputs[1:] if tensor.name]
-    return _layer(
-        node, kind, blobs, **{param: {"num_output": _shape(node.output)[1], "bias_term": len(blobs) > 1, **fields}}
-    )
+    """Caffe lays out a kernel as ONNX does."""
+    layer = Linear.of(node)
+    assert layer is not None
+    blobs = [weights_of(tensor) for tensor in (layer.weight, layer.bias) if tensor]
+    groups = {"group": layer.groups} if layer.groups > 1 else {}
+    fields = {"num_output": layer.shape[0], "bias_term": layer.bias is not None, **fields, **groups}
+    return _layer(node, kind, blobs, **{param: fields})
 
 
 def _window(axes: Sequence[Axis], repeats: bool) -> dict[str, Any]:
@@ -59,8 +63,6 @@ def _window(axes: Sequence[Axis], repeats: bool) -> dict[str, Any]:
 
 def _convolution(node: Node) -> CaffeLayer:
     axes, fields = axes_of(node), {}
-    if (groups := node.attrs.get("group", 1)) > 1:
-        fields["group"] = groups
     if any(axis.spacing > 1 for axis in axes):
         dilations = [axis.spacing or max(each.spacing for each in axes) for axis in axes]
         fields["dilation"] = list(dict.fromkeys(dilations))

@@ -10,7 +10,7 @@ import numpy as np
 from onnxrep.check.watch import is_discontinuous
 from onnxrep.graph import FLOATS, Model, Node, Tensor
 from onnxrep.heads import head_tensors
-from onnxrep.ops.activation import activation_at
+from onnxrep.ops.activation import Activation
 from onnxrep.runtime.feeds import Feed, Inputs
 from onnxrep.runtime.runner import Runner
 
@@ -55,7 +55,7 @@ def _chooses(node: Node, past_choice: set[Tensor]) -> bool:
 
 
 def _computes_features(node: Node) -> bool:
-    return node.op in _WEIGHTED or activation_at(node) is not None
+    return node.op in _WEIGHTED or Activation.at(node) is not None
 
 
 def drift(pairs: Iterable[tuple[Arrays, Arrays]], names: Sequence[str]) -> float:

@@ -45,8 +45,7 @@ def best_hinge(rows: np.ndarray, activation: Activation) -> Hinge:
     # A few values are stretched outwards, so that the slope also holds where a channel fires rarely.
     tail = x[:: round(1 / TAIL_SHARE)]
     x = np.sort(np.concatenate([x, x.mean(0) + TAIL_REACH * (tail - x.mean(0))]), axis=0)
-    scaled = activation.alpha * x
-    y = np.where(x > 0, x, scaled) if activation.leaky else x * (1 + np.tanh(scaled / 2)) / 2
+    y = activation.apply(x)
     # Sums over the sorted values price all knees at once, by the square error that each removes.
     starts = np.arange(0, len(x), max(len(x) // KNEES, 1))
     # The first knee is at zero for a channel that is always on, which then needs no offset.

@@ -15,7 +15,7 @@ from onnxrep.errors import OnnxrepError
 from onnxrep.fit.relu.layers import Layer, Weights, layer_at
 from onnxrep.graph import Model, Node, Snapshot, Tensor, load, snapshot
 from onnxrep.graph.storage import NUMPY_TYPES, to_array
-from onnxrep.ops.activation import Activation, activation_at, is_swappable
+from onnxrep.ops.activation import Activation, is_swappable
 from onnxrep.rewrite.driver import Driver
 from onnxrep.rewrite.rule import Pass
 from onnxrep.runtime.pixels import image_input
@@ -49,7 +49,9 @@ class Network:
     `clean` are the passes that fold what fixing the sizes makes constant.
     """
 
-    def __init__(self, model: Model, sample_shape: Sequence[int], ends: Sequence[str], clean: Sequence[Pass]) -> None:
+    def __init__(
+        self, model: Model, sample_shape: Sequence[int], ends: Sequence[str], clean: Sequence[Pass] = ()
+    ) -> None:
         batch = (model.graph.inputs[0].shape or (1,))[0] or 1
         self.model = load(snapshot(model), {"": (batch, *sample_shape)})
         Driver(self.model).run(clean)
@@ -148,7 +150,7 @@ class Network:
 
 
 def _step(node: Node) -> Step:
-    if activation := activation_at(node):
+    if activation := Activation.at(node):
         return Step(node, [activation.source], activation=activation)
     layer = layer_at(node)
     return Step(node, [layer.source] if layer else node.reads, layer)

@@ -1,0 +1,23 @@
+"""Reading the constants that rules compute with."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnxrep.errors import Refusal
+from onnxrep.graph import FLOATS, Tensor
+
+
+def require_constant(tensor: Tensor) -> None:
+    if not tensor.is_constant or tensor.dtype not in FLOATS:
+        quantized = tensor.producer is not None and tensor.producer.op.endswith("DequantizeLinear")
+        raise Refusal("its weights are quantized" if quantized else "its weights are not constants")
+
+
+def weights_of(tensor: Tensor) -> np.ndarray:
+    """A constant's values, unrounded if an earlier rewrite made it."""
+    require_constant(tensor)
+    values = tensor.value if tensor.exact is None else tensor.exact
+    if values is None:
+        raise Refusal("its weights cannot be computed")
+    return values
