@@ -10,7 +10,7 @@ from math import prod
 import numpy as np
 
 from onnxrep.algebra.axis import Axis
-from onnxrep.algebra.cost import Cost
+from onnxrep.algebra.cost import Cost, Part
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +76,9 @@ class Affine:
     @property
     def cost(self) -> Cost:
         """As one convolution."""
-        written = self.elements_out
-        return Cost(written * (self.channels_in // self.groups) * prod(self.kernel), self.elements_in + written, 1)
+        written, depth = self.elements_out, self.channels_in // self.groups
+        part = Part(written * depth * prod(self.kernel), depth, self.channels_out // self.groups, self.groups)
+        return Cost.layer(part, self.elements_in + written)
 
 
 def diagonal(

@@ -1,36 +1,44 @@
-"""The one ordering that decides whether a rewrite pays."""
+"""What operators cost, and the one ordering that decides whether a rewrite pays."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 ROUNDING = 1 + 1e-9  # costs at dynamic sizes are fractions of the input's area
 
 
+class Part(NamedTuple):
+    """Some of a cost's multiply-accumulates, with what makes them dearer on some chips. Channels are of one group."""
+
+    macs: float
+    channels_in: int = 0
+    channels_out: int = 0
+    groups: int = 1
+    activation: str = ""
+
+
 @dataclass(frozen=True, slots=True)
 class Cost:
-    """Multiply-accumulates, activations read and written, and nodes, for one sample."""
+    """Multiply-accumulates, activations read and written, and nodes. These are counts, the same on every chip."""
 
     macs: float = 0
     traffic: float = 0
     nodes: int = 0
+    parts: tuple[Part, ...] = ()
 
     def __add__(self, other: Cost) -> Cost:
-        return Cost(self.macs + other.macs, self.traffic + other.traffic, self.nodes + other.nodes)
+        parts = self.parts + other.parts
+        return Cost(self.macs + other.macs, self.traffic + other.traffic, self.nodes + other.nodes, parts)
 
     def over(self, area: float) -> Cost:
-        return Cost(self.macs * area, self.traffic * area, self.nodes)
+        parts = self.parts if area == 1 else tuple(part._replace(macs=part.macs * area) for part in self.parts)
+        return Cost(self.macs * area, self.traffic * area, self.nodes, parts)
 
-    @property
-    def work(self) -> float:
-        return self.macs + self.traffic
-
-    def beats(self, other: Cost) -> bool:
-        """Less work, or as much in fewer nodes. Chips trade traffic for arithmetic at different rates, so a
-        rewrite that adds arithmetic never pays."""
-        if self.macs > other.macs * ROUNDING or self.work > other.work * ROUNDING:
-            return False
-        return self.work * ROUNDING < other.work or self.nodes < other.nodes
+    @staticmethod
+    def layer(part: Part, traffic: float) -> Cost:
+        return Cost(part.macs, traffic, 1, (part,))
 
     @staticmethod
     def elementwise(elements: float, operands: int = 1) -> Cost:
@@ -39,3 +47,40 @@ class Cost:
     @staticmethod
     def copy(elements: float) -> Cost:
         return Cost(0, 2 * elements, 1)
+
+
+@dataclass(frozen=True)
+class CostModel:
+    """A chip's prices, in multiply-accumulates of a dense convolution. The fields are a target's `[costs]`."""
+
+    traffic: float | None = None  # of an element read or written; None if the chip is unknown
+    grouped: float = 1
+    channel_multiple: int = 1
+    activations: Mapping[str, float] = field(default_factory=dict)
+
+    def arithmetic(self, cost: Cost) -> float:
+        return cost.macs + sum(part.macs * (self._factor(part) - 1) for part in cost.parts)
+
+    def price(self, cost: Cost) -> float:
+        return self.arithmetic(cost) + cost.traffic * (1 if self.traffic is None else self.traffic)
+
+    def adds_arithmetic(self, new: Cost, old: Cost) -> bool:
+        return self.arithmetic(new) > self.arithmetic(old) * ROUNDING
+
+    def pays(self, new: Cost, old: Cost) -> bool:
+        """A lower price, or the same in fewer nodes. Chips trade traffic for arithmetic at different rates, so where
+        no rate is stated, a rewrite that adds arithmetic never pays."""
+        after, before = self.price(new), self.price(old)
+        if after > before * ROUNDING or (self.traffic is None and self.adds_arithmetic(new, old)):
+            return False
+        return after * ROUNDING < before or new.nodes < old.nodes
+
+    def _factor(self, part: Part) -> float:
+        if part.activation:
+            return self.activations.get(part.activation, 1)
+        if part.groups > 1:
+            return self.grouped
+        return self._padding(part.channels_in) * self._padding(part.channels_out)
+
+    def _padding(self, channels: int) -> float:
+        return 1 + -channels % self.channel_multiple / (channels or 1)

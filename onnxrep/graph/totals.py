@@ -3,29 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from math import prod
 
 from onnxrep.graph import FLOATS, Model, Node, Tensor, load, snapshot
+from onnxrep.graph.cost import macs
 from onnxrep.graph.inputs import by_input_name
 from onnxrep.options import Shapes
 from onnxrep.report import Totals
 
 ASSUMED_SIDE = 256
-_CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "ConvTranspose": 1}  # op: its weight's index
-_PRODUCTS = frozenset({"MatMul", "MatMulInteger", "QLinearMatMul", "Gemm"})
-
-
-def macs(node: Node) -> int | None:
-    """The multiply-accumulates of a convolution or matrix product, 0 for any other node, None at an unknown size."""
-    if node.op in _CONVOLUTIONS:
-        weight = node.inputs[_CONVOLUTIONS[node.op]]
-        elements = (node.inputs[0] if node.op == "ConvTranspose" else node.output).size
-        each = None if weight.size is None else prod(n or 0 for n in (weight.shape or ())[1:])
-    elif node.op in _PRODUCTS:
-        elements, each = node.output.size, (node.inputs[0].shape or (None,))[0 if node.attrs.get("transA") else -1]
-    else:
-        return 0
-    return None if elements is None or each is None else elements * each
 
 
 def is_parameter(tensor: Tensor) -> bool:

@@ -11,10 +11,10 @@ import numpy as np
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import FLOATS, Graph, Node, Tensor
 from onnxrep.graph.evaluate import CannotEvaluate, evaluate
+from onnxrep.ops.traits import CONVOLUTIONS, MEASURING
 
 _LARGEST_MAP = 1 << 28  # elements
 _ROUNDS = frozenset({"QuantizeLinear", "DequantizeLinear"})
-_MEASURES = frozenset({"Shape", "Size"})
 _PER_CHANNEL = frozenset({"Add", "Sub", "Mul", "Div"})
 MOVES = _ROUNDS | {"Cast", "Clip", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "ScatterND", "Slice",
                    "Split", "Squeeze", "Transpose", "Unsqueeze"}  # fmt: skip
@@ -31,9 +31,9 @@ class Tail:
         stack = list(graph.outputs)
         while stack:
             node = (tensor := stack.pop()).producer
-            if node is None or node in behind or tensor.is_constant or node.op in _MEASURES:
+            if node is None or node in behind or tensor.is_constant or node.op in MEASURING:
                 continue
-            if node.op in ("Conv", "ConvTranspose") and not takes_a_mean(node):
+            if node.op in CONVOLUTIONS and not takes_a_mean(node):
                 ends.add(_with_its_scaling(tensor))
             else:
                 behind.add(node)
@@ -105,7 +105,7 @@ def takes_a_mean(conv: Node) -> bool:
 def _with_its_scaling(tensor: Tensor) -> Tensor:
     """Past the per-channel steps that belong to a convolution, such as YOLOv7's implicit Mul."""
     while not tensor.pins:
-        users = [user for user in tensor.users if user.op not in _MEASURES]
+        users = [user for user in tensor.users if user.op not in MEASURING]
         if len(users) != 1 or users[0].graph is not tensor.graph or not _scales(users[0], tensor):
             break
         tensor = users[0].output

@@ -8,16 +8,10 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from onnxrep.graph import Graph, Model, Node, Tensor
-from onnxrep.graph.infer import RANDOM_OPS
+from onnxrep.graph.cost import is_counted, macs, moved, reads
 from onnxrep.graph.ir import Shape
-from onnxrep.graph.totals import count_parameters, is_parameter, macs
-
-# They give their input's memory another shape, and move nothing.
-VIEWS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"})
-# They read no more of their first input than they write.
-_PICKERS = frozenset({"Gather", "GatherElements", "GatherND", "Slice"})
-# Their arithmetic is of the kind that is counted, but `macs` has no formula for it.
-_UNCOUNTED = frozenset({"Einsum", "LSTM", "GRU", "RNN", "Attention", "DeformConv"})
+from onnxrep.graph.totals import count_parameters, is_parameter
+from onnxrep.ops.traits import RANDOM, VIEWS
 
 
 @dataclass
@@ -61,7 +55,7 @@ def count(model: Model) -> tuple[Costs, list[LayerCost]]:
     seen: set[Tensor] = set()
     layers, kernels = [], 0
     for node, live in zip(nodes, _live_bytes(model.graph, nodes, weights)):
-        own, arithmetic = list(_new_parameters(node, weights, seen)), _macs(node)
+        own, arithmetic = list(_new_parameters(node, weights, seen)), macs(node) if is_counted(node) else None
         if arithmetic != 0 or node.op == "Gather":
             kernels += sum(tensor.size or 0 for tensor in own if (tensor.rank or 0) > 1)
         shape, parameters = node.output.shape if node.outputs else None, sum(tensor.size or 0 for tensor in own)
@@ -88,7 +82,7 @@ def _split(graph: Graph) -> tuple[list[Node], set[Tensor]]:
     """The nodes that run for each input, and the tensors that are the same for every input."""
     nodes, weights = [], {*graph.constants, graph.omitted}
     for node in graph.nodes:
-        is_prepared = node.op not in RANDOM_OPS and not node.bodies and weights.issuperset(node.inputs)
+        is_prepared = node.op not in RANDOM and not node.bodies and weights.issuperset(node.inputs)
         if is_prepared or all(tensor.is_constant for tensor in node.outputs):
             weights.update(node.outputs)
         else:
@@ -98,7 +92,7 @@ def _split(graph: Graph) -> tuple[list[Node], set[Tensor]]:
 
 def _new_parameters(node: Node, weights: set[Tensor], seen: set[Tensor]) -> Iterator[Tensor]:
     """The stored values behind a node's weights that no earlier node has read."""
-    pending = [*_reads(node), *(t for body in node.bodies for inner in body.with_bodies() for t in inner.constants)]
+    pending = [*reads(node), *(t for body in node.bodies for inner in body.with_bodies() for t in inner.constants)]
     while pending:
         tensor = pending.pop()
         if tensor not in seen:
@@ -109,29 +103,13 @@ def _new_parameters(node: Node, weights: set[Tensor], seen: set[Tensor]) -> Iter
                 pending += tensor.producer.inputs
 
 
-def _reads(node: Node) -> list[Tensor]:
-    """Its inputs, and what its bodies take from its graph."""
-    return list(dict.fromkeys(t for t in node.reads if t.name and t.graph is node.graph))
-
-
-def _macs(node: Node) -> int | None:
-    inner = (each for body in node.bodies for each in body.nodes)
-    if node.op in _UNCOUNTED or "::" in node.op or any(_macs(each) != 0 for each in inner):
-        return None
-    return macs(node)
-
-
 def _total(figures: Sequence[int | None]) -> int | None:
     return None if None in figures else sum(filter(None, figures))
 
 
 def _traffic(node: Node, weights: set[Tensor]) -> tuple[int | None, int | None]:
     """The bytes of weights that a node reads, and those of activations that it reads and writes."""
-    if node.op in VIEWS:
-        return 0, 0
-    sizes = {tensor: tensor.nbytes for tensor in (*_reads(node), *node.outputs) if tensor.name}
-    if node.op in _PICKERS and node.inputs[0].nbytes and node.output.nbytes is not None:
-        sizes[node.inputs[0]] = min(node.inputs[0].nbytes, node.output.nbytes)
+    sizes = {t: t.nbytes and t.nbytes * (elements or 0) // (t.size or 1) for t, elements in moved(node).items()}
     return (
         _total([size for tensor, size in sizes.items() if tensor in weights]),
         _total([size for tensor, size in sizes.items() if tensor not in weights]),
@@ -143,7 +121,7 @@ def _live_bytes(graph: Graph, nodes: Sequence[Node], weights: set[Tensor]) -> It
     buffers = {tensor: tensor for tensor in graph.inputs}
     first, last = dict.fromkeys(graph.inputs, 0), dict.fromkeys(graph.inputs, 0)
     for step, node in enumerate(nodes):
-        last.update((buffers[tensor], step) for tensor in _reads(node) if tensor not in weights and tensor in buffers)
+        last.update((buffers[tensor], step) for tensor in reads(node) if tensor not in weights and tensor in buffers)
         for tensor in node.outputs:
             if node.op in VIEWS and tensor is node.output and node.inputs[0] in buffers:
                 buffers[tensor] = buffers[node.inputs[0]]

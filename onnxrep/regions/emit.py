@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxrep.algebra import Affine, Cost, NotExact, with_most_groups
+from onnxrep.algebra import Affine, Cost, CostModel, NotExact, with_most_groups
 from onnxrep.errors import Refusal
 from onnxrep.graph import Builder, Tensor
 from onnxrep.graph.storage import NUMPY_TYPES
@@ -66,12 +66,12 @@ def plan(path: Path) -> Plan | None:
     return Plan(cost, in_layout)
 
 
-def cheaper_plan(path: Path) -> Plan | None:
+def cheaper_plan(path: Path, prices: CostModel) -> Plan | None:
     """The plan if it beats the nodes that are there. Refuses if weights could have merged, but at a higher cost."""
     emission = plan(path)
-    if emission is None or emission.cost.beats(path.cost):
+    if emission is None or prices.pays(emission.cost, path.cost):
         return emission
-    if emission.cost.macs > path.cost.macs and any(node.op in WEIGHTED_OPS for node in path.nodes):
+    if prices.adds_arithmetic(emission.cost, path.cost) and any(node.op in WEIGHTED_OPS for node in path.nodes):
         raise Refusal("one operator would cost more multiply-accumulates than the separate ones")
     return None
 

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 
 from onnxrep.graph import Builder, Node, Tensor
+from onnxrep.ops.traits import SUMS
 
-SUM_OPS = frozenset({"Add", "Sub", "Sum"})
+SUM_OPS = SUMS
 Signed = tuple[Tensor, int]
 
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from onnxrep.errors import Refusal
 from onnxrep.graph import Node, Tensor
-from onnxrep.rewrite.context import Context, Draft
-from onnxrep.rewrite.rule import Pass
+from onnxrep.rewrite.context import Context, Draft, Lowering
 
 _LONGEST_CHAIN, _MOST_REPLACED = 6, 64
 
 
-def require_progress(lowering: Pass, node: Node, draft: Draft, lowerings: Sequence[Pass]) -> None:
+class Forbidden(Refusal):
+    """The target could not run the result, where it might run that of a smaller rewrite."""
+
+
+def require_progress(lowering: Lowering, node: Node, draft: Draft, lowerings: Sequence[Lowering]) -> None:
     """What a lowering leaves must be another's to mend."""
     for drafted in draft.nodes:
         for key, reason in draft.context.target.objections(drafted).items():
@@ -23,16 +26,34 @@ def require_progress(lowering: Pass, node: Node, draft: Draft, lowerings: Sequen
                 raise Refusal(f"the {drafted.op} to replace it would be illegal too: {reason}")
 
 
-def require_no_harm(node: Node, draft: Draft, results: Sequence[Tensor], lowerings: Sequence[Pass]) -> None:
+def require_no_harm(node: Node, draft: Draft, results: Sequence[Tensor], lowerings: Sequence[Lowering]) -> None:
     """Any other rewrite may leave what cannot be lowered only in the place of such a node."""
-    context = draft.context
-    stuck = next((each for each in draft.nodes if not _lowers(each, context, lowerings, _LONGEST_CHAIN)), None)
-    if stuck and all(_lowers(each, context, lowerings, _LONGEST_CHAIN) for each in _replaced(node, draft, results)):
+    _require_no_worse(draft.nodes, _replaced(node, draft, results), draft.context, lowerings)
+
+
+def built_legally(new: Draft, build: Callable[[Draft], Tensor], replaced: Sequence[Node]) -> Tensor:
+    """Build one part of a rewrite, or refuse it as the driver would and leave the draft as it was."""
+    start = len(new.nodes)
+    try:
+        result = build(new)
+        if new.context.lowerings:
+            _require_no_worse(new.nodes[start:], replaced, new.context, new.context.lowerings)
+    except Refusal:
+        del new.nodes[start:]
+        raise
+    return result
+
+
+def _require_no_worse(
+    added: Iterable[Node], replaced: Iterable[Node], context: Context, lowerings: Sequence[Lowering]
+) -> None:
+    stuck = next((each for each in added if not _lowers(each, context, lowerings, _LONGEST_CHAIN)), None)
+    if stuck and all(_lowers(each, context, lowerings, _LONGEST_CHAIN) for each in replaced):
         reason = next(iter(context.target.objections(stuck).values()))
-        raise Refusal(f"the target could not run the {stuck.op} that would result: {reason}")
+        raise Forbidden(f"the target could not run the {stuck.op} that would result: {reason}")
 
 
-def _lowers(node: Node, context: Context, lowerings: Sequence[Pass], depth: int) -> bool:
+def _lowers(node: Node, context: Context, lowerings: Sequence[Lowering], depth: int) -> bool:
     """Whether it is legal, or a chain of lowerings would make it so. They are tried on drafts that are thrown away."""
     objections = context.target.objections(node)
     for each in lowerings if objections and depth else ():

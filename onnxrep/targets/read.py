@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from difflib import get_close_matches
+from math import inf
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import onnx
 
+from onnxrep.algebra import CostModel
 from onnxrep.errors import OnnxrepError, first_line
+from onnxrep.ops.traits import UNARY
 from onnxrep.options import StrPath
 from onnxrep.targets.constraints import CONSTRAINTS
 from onnxrep.targets.target import Constraints, Target
@@ -23,9 +27,23 @@ else:
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 LARGEST_FILE = 1 << 20
 _TYPES = Literal["float", "float16", "bfloat16", "double", "int8", "uint8", "int16", "int32", "int64", "bool"]
-_SECTIONS = {"description": str, "extends": str, "allow_unlisted": bool, "limits": dict, "operators": dict}
+_SECTIONS = {
+    "description": str,
+    "extends": str,
+    "allow_unlisted": bool,
+    "limits": dict,
+    "operators": dict,
+    "costs": dict,
+}
 _LIMITS = {"types": list[_TYPES], "ranks": list[int], "max_width": int, "max_inputs": int, "max_outputs": int}
-_IN_WORDS = {str: "text in quotes", bool: "true or false", int: "a whole number above zero", dict: "a table"}
+_COSTS = {"traffic": float, "grouped": float, "channel_multiple": int, "activations": dict}
+_IN_WORDS = {
+    float: "a number",
+    str: "text in quotes",
+    bool: "true or false",
+    int: "a whole number above zero",
+    dict: "a table",
+}
 
 
 def load_target(name_or_path: StrPath, _extended_by: tuple[Path, ...] = ()) -> Target:
@@ -55,7 +73,18 @@ def load_target(name_or_path: StrPath, _extended_by: tuple[Path, ...] = ()) -> T
     if not operators and not allow_unlisted:
         raise OnnxrepError(f"the target {path} allows nothing; list [operators], or set extends or allow_unlisted")
     limits = {**base.limits, **content.get("limits", {})}
-    return Target(path.stem, content.get("description", ""), allow_unlisted, limits, operators)
+    costs = _costs(content.get("costs", {}), base.costs, path)
+    return Target(path.stem, content.get("description", ""), allow_unlisted, limits, operators, costs)
+
+
+def _costs(table: Mapping[str, Any], inherited: CostModel, path: Path) -> CostModel:
+    _require_table(table, _COSTS, f"in [costs] of {path}")
+    activations = table.get("activations", {})
+    _require_table(activations, dict.fromkeys(sorted(UNARY), float), f"in [costs.activations] of {path}")
+    for key, price in {**table, **activations}.items():
+        if key != "activations" and not 0 <= price < inf:
+            raise OnnxrepError(f"{key} in [costs] of {path} must be finite and not negative, not {price!r:.80}")
+    return replace(inherited, **{**table, "activations": {**inherited.activations, **activations}})
 
 
 def _operator(op: str, entry: Any, inherited: Constraints | str | None, where: str) -> Constraints | str:

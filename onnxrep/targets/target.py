@@ -8,6 +8,7 @@ from typing import Any
 
 from onnx import TensorProto
 
+from onnxrep.algebra import CostModel
 from onnxrep.errors import Refusal
 from onnxrep.graph import Node
 from onnxrep.targets.constraints import CONSTRAINTS, in_ranks
@@ -26,6 +27,7 @@ class Target:
     allow_unlisted: bool = False
     limits: Mapping[str, Any] = field(default_factory=dict)
     operators: Mapping[str, Constraints | str] = field(default_factory=dict)
+    costs: CostModel = field(default_factory=CostModel)
 
     def constraints(self, op: str) -> Constraints | None:
         """None for a kind of node that the target lacks."""

@@ -1,11 +1,12 @@
 from __future__ import annotations
 
-from onnxrep.algebra import ReadsPastEdge
+from onnxrep.algebra import CostModel, ReadsPastEdge
 from onnxrep.algebra.rounding import LosesTerm
 from onnxrep.errors import Refusal
 from onnxrep.graph import Node, Tensor
 from onnxrep.regions import LIFTED_OPS, WEIGHTED_OPS, Path, Plan, channel_axes, cheaper_plan, in_series, steps_into
 from onnxrep.rewrite.context import Draft
+from onnxrep.rewrite.legal import built_legally
 from onnxrep.rewrite.rule import rule
 
 
@@ -27,11 +28,13 @@ def compose_chains(node: Node, new: Draft) -> Tensor | None:
     if node.op in ("Add", "Sub") and not any(tensor.is_constant for tensor in node.inputs):
         return None
     reasons: list[str] = []
-    found = [candidate for axis in channel_axes(node.output) for candidate in _candidates(node.output, axis, reasons)]
+    prices = new.context.cost
+    found = [each for axis in channel_axes(node.output) for each in _candidates(node.output, axis, prices, reasons)]
+    found.sort(key=lambda pair: (prices.price(pair[1].cost) - prices.price(pair[0].cost)) / pair[0].affine.shrink)
     unbuilt: list[str] = []
-    for _, emission in sorted(found, key=lambda pair: (pair[1].cost.work - pair[0].cost.work) / pair[0].affine.shrink):
+    for path, emission in found:
         try:
-            return emission.build(new)
+            return built_legally(new, emission.build, path.nodes)
         except Refusal as refusal:
             unbuilt.append(str(refusal))
     if unbuilt or (reasons and (node.op in WEIGHTED_OPS or node.op == "Concat")):
@@ -39,7 +42,7 @@ def compose_chains(node: Node, new: Draft) -> Tensor | None:
     return None
 
 
-def _candidates(end: Tensor, axis: int, reasons: list[str]) -> list[tuple[Path, Plan]]:
+def _candidates(end: Tensor, axis: int, prices: CostModel, reasons: list[str]) -> list[tuple[Path, Plan]]:
     """Each stretch of the chain that ends here and is cheaper as one operator."""
     steps: list[Path] = []
     found: dict[int, tuple[Path, Plan]] = {}  # by the number of steps
@@ -50,7 +53,7 @@ def _candidates(end: Tensor, axis: int, reasons: list[str]) -> list[tuple[Path, 
                 continue
             try:
                 path = in_series(steps)
-                if emission := cheaper_plan(path):
+                if emission := cheaper_plan(path, prices):
                     found[len(steps)] = path, emission
             except ReadsPastEdge:
                 raise

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxrep.algebra import Affine, Cost, stack
+from onnxrep.algebra import Affine, Cost, CostModel, stack
 from onnxrep.errors import Refusal
 from onnxrep.graph import Node, Tensor
 from onnxrep.regions import POINTWISE_OPS
@@ -44,7 +44,7 @@ def convolve_before_resize(node: Node, new: Draft) -> Tensor | None:
     if len(maps) < len(source.users) or not all(widths):
         return None
     place = int(np.argmax([width * (1 - 1 / factor) for width, factor in zip(widths, factors)]))
-    if not _pays(list(maps.values()), widths[place], factors[place], len(parts)):
+    if not _pays(new.context.cost, list(maps.values()), widths[place], factors[place], len(parts)):
         return None
     start = sum(widths[:place])
     new.also = dict(zip(maps, _moved(new, maps, parts, place, slice(start, start + widths[place]))))
@@ -63,7 +63,7 @@ def _movable(node: Node, first: Node) -> Affine | None:
     return path.affine if path and path.affine.is_pointwise and path.affine.groups == 1 else None
 
 
-def _pays(maps: Sequence[Affine], moved: int, factor: float, parts: int) -> bool:
+def _pays(prices: CostModel, maps: Sequence[Affine], moved: int, factor: float, parts: int) -> bool:
     whole = stack(maps)
     coarse, fine = replace(whole, channels_in=moved), replace(whole, channels_in=whole.channels_in - moved)
     before = sum((each.cost for each in maps), Cost.copy(coarse.elements_in))
@@ -73,7 +73,7 @@ def _pays(maps: Sequence[Affine], moved: int, factor: float, parts: int) -> bool
         before += Cost.copy(whole.elements_in)
         after += sum((replace(each, channels_in=fine.channels_in).cost for each in maps), Cost())
         after += Cost.elementwise(whole.elements_out, operands=2) + Cost.copy(fine.elements_in * (parts > 2))
-    return after.beats(before)
+    return prices.pays(after, before)
 
 
 def _moved(new: Draft, maps: dict[Node, Affine], parts: Sequence[Tensor], place: int, columns: slice) -> list[Tensor]:

@@ -2,7 +2,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from onnxrep.errors import Refusal
@@ -15,13 +14,13 @@ from onnxrep.regions import (
     channel_axes,
     cheaper_plan,
     in_parallel,
-    plan,
     terms_of,
     trace_branch,
 )
 from onnxrep.regions.sums import joins_terms, summed_as_before
 from onnxrep.regions.twins import fingerprint
 from onnxrep.rewrite.context import Draft
+from onnxrep.rewrite.legal import Forbidden, built_legally
 from onnxrep.rewrite.rule import rule
 
 MOST_SUBSETS = 32
@@ -58,17 +57,10 @@ def merge_branches(node: Node, new: Draft) -> Tensor | None:
         rest = dict(enumerate(terms))
         merged: dict[int, Tensor] = {}
         for group in _groups(terms, axis, reasons):
-            for subset in _paying_subsets(group, reasons):
-                places = [term.place for term in subset]
-                emission = plan(_total(subset))
-                assert emission is not None
-                try:
-                    merged[max(places)] = emission.build(new)
-                except Refusal as refusal:
-                    reasons.append(str(refusal))
-                    continue
-                for place in places:
-                    del rest[place]
+            for subset, tensor in _merged_subsets(group, new, reasons):
+                merged[max(term.place for term in subset)] = tensor
+                for term in subset:
+                    del rest[term.place]
         if merged:
             return summed_as_before(new, nest, rest | {place: (tensor, 1) for place, tensor in merged.items()})
     if reasons:
@@ -119,10 +111,17 @@ def _total(terms: Sequence[Term]) -> Path:
     return in_parallel([term.path for term in terms], [term.sign for term in terms])
 
 
-def _paying_subsets(group: list[Term], reasons: list[str]) -> Iterator[list[Term]]:
+def _merged(terms: Sequence[Term], new: Draft) -> Tensor | None:
+    total = _total(terms)
+    emission = cheaper_plan(total, new.context.cost)
+    return emission and built_legally(new, emission.build, total.nodes)
+
+
+def _merged_subsets(group: list[Term], new: Draft, reasons: list[str]) -> Iterator[tuple[list[Term], Tensor]]:
+    """All of the terms as one operator, or else each large kernel with those that fit inside it."""
     try:
-        if cheaper_plan(_total(group)):
-            yield group
+        if tensor := _merged(group, new):
+            yield group, tensor
             return
     except Refusal as refusal:
         reasons.append(str(refusal))
@@ -133,16 +132,20 @@ def _paying_subsets(group: list[Term], reasons: list[str]) -> Iterator[list[Term
     for _ in range(MOST_SUBSETS):
         if not remaining:
             return
-        subset, *others = remaining
-        remaining = []
+        largest, *others = remaining
+        subset, remaining = [*largest], []
         for terms in others:
             if _fits_inside(terms[0], subset[0]):
                 subset += terms
             else:
                 remaining.append(terms)
-        with suppress(Refusal):
-            if len(subset) > 1 and cheaper_plan(_total(subset)):
-                yield subset
+        try:
+            if len(subset) > 1 and (tensor := _merged(subset, new)):
+                yield subset, tensor
+        except Refusal as refusal:
+            reasons.append(str(refusal))
+            if isinstance(refusal, Forbidden):
+                remaining = others
 
 
 def _fits_inside(small: Term, large: Term) -> bool:

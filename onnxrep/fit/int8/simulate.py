@@ -15,7 +15,7 @@ from onnxrep.fit.int8.ranges import Batches, measure_ranges
 from onnxrep.fit.int8.rounding import Rounding
 from onnxrep.fit.relu.drift import drift, undecoded_tensors
 from onnxrep.graph import Model, Node, Tensor, load, snapshot
-from onnxrep.graph.totals import macs
+from onnxrep.graph.cost import macs
 from onnxrep.progress import track
 
 MOST_LAYERS = 500  # each is tried in the whole model, so the time grows with their square
