@@ -13,11 +13,13 @@ from PIL import Image
 
 import onnxrep
 from onnxrep.errors import OnnxrepError, TooMuchDrift
-from onnxrep.fit.relu import refit, search, stream
-from onnxrep.fit.relu.augment import Varied
+from onnxrep.fit import refit, stream
+from onnxrep.fit.augment import Varied
+from onnxrep.fit.refit import least_squares
+from onnxrep.fit.relu import search
 from onnxrep.fit.relu.hinges import best_hinge
-from onnxrep.fit.relu.layers import Weights
-from onnxrep.fit.relu.refit import least_squares
+from onnxrep.fit.samples import Samples, split
+from onnxrep.fit.weights import Weights
 from onnxrep.graph import load
 from onnxrep.ops.activation import Activation
 from onnxrep.stages import relu_fit as calibrate
@@ -136,7 +138,7 @@ def test_a_bound_that_no_swap_meets_is_refused():
 
 
 def test_no_held_out_sample_is_fitted_even_among_copies():
-    fitted, held_out = calibrate._split(np.tile(samples(40), (3, 1, 1, 1)))
+    fitted, held_out = split(np.tile(samples(40), (3, 1, 1, 1)))
     seen = [part[index].tobytes() for part in (fitted, held_out) for index in range(len(part))]
     assert len(seen) == len(set(seen)) == 40 and len(held_out) == 5
 
@@ -173,7 +175,7 @@ def test_fewer_rows_than_unknowns_move_the_bias_and_hardly_the_kernel():
 @pytest.mark.parametrize(("shape", "axis"), [((3, 65, 70), 0), ((70, 65, 3), 2), ((1, 28, 28), 0), ((12,), None)])
 def test_variations_are_seeded_new_and_within_the_samples_range(shape, axis):
     data = np.random.default_rng(0).uniform(10, 20, (8, *shape)).astype(np.float16)
-    first, second = (np.stack([*islice(Varied(stream.Samples(data, range(8)), axis), 64)]) for _ in range(2))
+    first, second = (np.stack([*islice(Varied(Samples(data, range(8)), axis), 64)]) for _ in range(2))
     assert np.array_equal(first, second) and (first.shape[1:], first.dtype) == (shape, data.dtype)
     assert data.min() <= first.min() and first.max() <= data.max()
     assert len({each.tobytes() for each in first}) > 32

@@ -8,7 +8,7 @@ from graphs import OLD_RUNTIME, Net, assert_same, feed_for, ops, run
 
 import onnxrep
 from onnxrep.errors import CannotCheck, Mismatch, TooMuchDrift
-from onnxrep.fit.relu.drift import undecoded_tensors
+from onnxrep.fit.drift import undecoded_tensors
 from onnxrep.graph import load
 
 ONE = np.array(1.0)

@@ -1,5 +1,7 @@
 """Distillation. The clock counts its readings, so that a budget is a number of steps on any machine."""
 
+import os
+from importlib import import_module
 from itertools import count
 
 import detectors
@@ -8,17 +10,17 @@ import pytest
 from graphs import Net, ops, run
 from test_calibrate import SHAPE, chain, dense, fit, samples, squeeze_excite_and_shortcut, true_drift
 
+from onnxrep.fit.network import Network
 from onnxrep.fit.relu import search
-from onnxrep.fit.relu.network import Network
 from onnxrep.graph import load
 from onnxrep.heads import Level, Squared
 from onnxrep.stages import relu_fit as calibrate
 
-torch = pytest.importorskip("torch")
+torch = import_module("torch") if os.environ.get("REQUIRE_TORCH") else pytest.importorskip("torch")
 
-from onnxrep.fit.relu import distil  # noqa: E402
-from onnxrep.fit.relu.interpreter import Interpreter, as_tensor  # noqa: E402
-from onnxrep.fit.relu.objective import objective  # noqa: E402
+from onnxrep.fit.distil import distiller as distil  # noqa: E402
+from onnxrep.fit.distil.interpreter import Interpreter, as_tensor  # noqa: E402
+from onnxrep.fit.distil.objective import objective  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +56,7 @@ def test_torch_computes_on_a_batch_what_onnxruntime_does_one_by_one(name):
     net = Net()
     source, batch = net.model(end := GRAPHS[name](net)), samples(3)
     network = Network(load(source), SHAPE, [end])
-    parameters = {name: tuple(map(as_tensor, layer.weights)) for name, layer in network.layers.items()}
+    parameters = {name: tuple(map(as_tensor, weights)) for name, weights in network.free.items()}
     expected = np.concatenate([run(source, {"x": x[None]})[0] for x in batch])
     np.testing.assert_allclose(Interpreter(network)(as_tensor(batch), parameters, ())[end], expected, atol=1e-4)
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from onnxrep.errors import OnnxrepError
 from onnxrep.fit.int8.balance import balanced_scales
-from onnxrep.fit.int8.channels import FIXED, channel_classes, is_scalable
-from onnxrep.fit.int8.layers import is_quantized
-from onnxrep.fit.int8.ranges import Batches, Range, measure_ranges
-from onnxrep.fit.int8.sensitivity import sensitivities
-from onnxrep.fit.relu.drift import made_up_feeds
+from onnxrep.fit.int8.channels import FIXED, channel_classes, scalable
+from onnxrep.fit.int8.harm import harms
+from onnxrep.fit.int8.quantizer import is_quantized
+from onnxrep.fit.samples import Samples, made_up_feeds
+from onnxrep.fit.statistics import Range, measure_ranges
 from onnxrep.graph import Node, Tensor, snapshot
 from onnxrep.passes import equalize_channels, split_centre_taps
 from onnxrep.runtime.feeds import Inputs
@@ -27,25 +27,25 @@ def make_int8_friendly(run: Run) -> None:
     model, data = run.model, run.options.calibrate
     if is_quantized(model):
         raise OnnxrepError("--int8-friendly prepares a float model, and this one is already quantized")
-    batches = None
+    samples = None
     if data is not None:
         from onnxrep.runtime.calibration import calibration_samples
 
-        samples = calibration_samples(data, model, crop=run.options.crop, resample=run.options.resample)
-        batches = Batches(model, samples, MOST_SAMPLES)
+        source = calibration_samples(data, model, crop=run.options.crop, resample=run.options.resample)
+        samples = Samples.spread(source, MOST_SAMPLES, model.graph.inputs[0])
     run.apply([split_centre_taps])
     if split := run.driver.rewrites[split_centre_taps.name]:
         model.notes.append(f"For INT8, split the centre taps off {split} of the convolutions.")
     if run.select([equalize_channels]):
-        _equalize(run, batches)
+        _equalize(run, samples)
 
 
-def _equalize(run: Run, batches: Batches | None) -> None:
+def _equalize(run: Run, samples: Samples | None) -> None:
     model = run.model
     classes = channel_classes(model.graph)
     free = [tensor for tensor, own in classes.items() if (own != FIXED).any()]
     touched = {node for tensor in free for node in (tensor.producer, *tensor.users)}
-    layers = [node for node in model.graph.nodes if node in touched and is_scalable(node)]
+    layers = {node: layer for node in model.graph.nodes if node in touched and (layer := scalable(node))}
     if not layers:
         model.notes.append(
             "For INT8, found no channel to equalize: that takes float32 layers joined by ReLU or the like."
@@ -53,24 +53,25 @@ def _equalize(run: Run, batches: Batches | None) -> None:
         return
     run.check()  # while the inner tensors can still be compared with the source's
     tensors = list(dict.fromkeys([*free, *(end for layer in layers for end in (layer.inputs[0], layer.output))]))
-    ranges = _ranges(run, tensors, batches)
-    scales = balanced_scales(layers, classes, ranges, sensitivities(model.graph, set(layers), ranges))
+    ranges = _ranges(run, tensors, samples)
+    scales = balanced_scales([*layers.values()], classes, ranges, harms(model.graph, layers, ranges))
     run.driver.rename({tensor: model.tensor_names.fresh(f"{tensor.name}_equalized") for tensor in free})
     _rescale(run, {layer: (scales[classes[layer.inputs[0]]], scales[classes[layer.output]]) for layer in layers})
     otherwise = "noise; --calibrate DIR gives real ones" if run.options.input_data is None else "--input-data"
-    source = f"{batches.count:,} samples" if batches else otherwise
+    source = f"{len(samples):,} samples" if samples else otherwise
     model.notes.append(f"For INT8, equalized the channels of {len(layers)} layers, by their ranges on {source}.")
 
 
-def _ranges(run: Run, tensors: Sequence[Tensor], batches: Batches | None) -> dict[Tensor, Range]:
+def _ranges(run: Run, tensors: Sequence[Tensor], samples: Samples | None) -> dict[Tensor, Range]:
     model, options, names = run.model, run.options, [tensor.name for tensor in tensors]
-    if batches:
-        return dict(zip(tensors, measure_ranges(model, names, batches).values()))
+    if samples:
+        (source,) = model.graph.inputs
+        return dict(zip(tensors, measure_ranges(model, names, samples.feeds(source), samples.batches(source)).values()))
     try:
         require_runnable(model)
         inputs = Inputs.for_model(model, options.test_input_shapes, options.input_data)
         feeds = list(made_up_feeds(Runner(snapshot(model), once=True), inputs))
-        return dict(zip(tensors, measure_ranges(model, names, feeds).values()))
+        return dict(zip(tensors, measure_ranges(model, names, feeds, len(feeds)).values()))
     except OnnxrepError as error:
         advice = "give --calibrate DIR, or --skip equalize-channels"
         raise type(error)(

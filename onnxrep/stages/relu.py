@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from math import inf, isfinite, nan
 
 from onnxrep.errors import CannotCheck, TooMuchDrift
-from onnxrep.fit.relu.drift import drift, made_up_feeds, undecoded_tensors
+from onnxrep.fit.drift import drift, undecoded_tensors
+from onnxrep.fit.samples import made_up_feeds
 from onnxrep.graph import Kept, Node, Snapshot, load, snapshot
 from onnxrep.ops.activation import Activation, is_swappable
 from onnxrep.passes import fold_constants, remove_no_ops, swap_to_relu

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from hashlib import blake2b
 from importlib.util import find_spec
 from math import inf
 from time import monotonic
@@ -12,13 +11,12 @@ import numpy as np
 
 from onnxrep.errors import CannotCheck, OnnxrepError, Refusal
 from onnxrep.extras import install_hint
-from onnxrep.fit.relu.network import Network, Variant
+from onnxrep.fit.network import Network, Variant
 from onnxrep.fit.relu.search import Distil, Search
-from onnxrep.fit.relu.stream import Samples
+from onnxrep.fit.samples import Samples, split
 from onnxrep.graph import Kept, Model
 from onnxrep.ops.activation import Activation
 from onnxrep.passes import fit_weights, fold_constants, swap_to_relu
-from onnxrep.progress import track
 from onnxrep.runtime.calibration import calibration_samples
 from onnxrep.runtime.feeds import Feed
 from onnxrep.stages.run import Run
@@ -26,7 +24,7 @@ from onnxrep.stages.run import Run
 DEFAULT_BUDGET = 10.0  # minutes
 GOOD_ENOUGH = 0.05  # a drift that is not worth distilling unless a budget is given
 LEAST_SQUARES_SHARE = 0.4  # of the budget, when distillation follows
-FEWEST_SAMPLES, ADVISED_SAMPLES = 4, 100
+ADVISED_SAMPLES = 100
 
 
 def swap_and_fit(run: Run, ends: Sequence[str], limit: float) -> tuple[str, Iterable[Feed], str]:
@@ -36,7 +34,7 @@ def swap_and_fit(run: Run, ends: Sequence[str], limit: float) -> tuple[str, Iter
     if options.budget == inf:
         raise OnnxrepError("--budget must be finite: distillation takes all of it")
     samples = calibration_samples(options.calibrate, model, crop=options.crop, resample=options.resample)
-    fitted, held_out = _split(samples)
+    fitted, held_out = split(samples)
     if (count := len(fitted) + len(held_out)) < ADVISED_SAMPLES:
         model.warnings.append(
             f"--calibrate has only {count} samples, so the fit is weak and its drift is a rough figure."
@@ -53,27 +51,12 @@ def swap_and_fit(run: Run, ends: Sequence[str], limit: float) -> tuple[str, Iter
     if limit < inf:
         run.driver.keep([node.output for node in found if node.output.name not in variant.swapped], Kept.EXACT)
     run.driver.run([fit_weights, swap_to_relu], fitted=variant.weights)
-    return method, held_out.feeds(network), f"{len(held_out):,} samples that were not fitted"
-
-
-def _split(source: Sequence[np.ndarray]) -> tuple[Samples, Samples]:
-    """Samples to fit, and others to hold out. All are read now, so that a bad file does not end a long fit."""
-    size = max(source[0].size, 1)
-    order = np.random.default_rng(0).permutation(len(source))[: max(2000, 500_000_000 // size)]
-    # A sample's copy would be no test of the fit.
-    distinct = list({blake2b(source[i].tobytes()).digest(): i for i in track(order, "Reading the samples")}.values())
-    if len(distinct) < FEWEST_SAMPLES:
-        raise OnnxrepError(
-            f"--relu --calibrate needs at least {FEWEST_SAMPLES} different samples, and a few hundred to fit well; "
-            f"there are {len(distinct)}"
-        )
-    held = min(max(len(distinct) // 8, 2), 200, max(32, 20_000_000 // size))
-    return Samples(source, distinct[held:]), Samples(source, distinct[:held])
+    return method, held_out.feeds(network.input), f"{len(held_out):,} samples that were not fitted"
 
 
 def _require_finite(network: Network, samples: Samples) -> None:
     try:
-        outputs = network.runner(Variant(), network.ends)(next(samples.feeds(network)))
+        outputs = network.runner(Variant(), network.ends)(next(samples.feeds(network.input)))
     except CannotCheck as error:
         raise CannotCheck(f"onnxruntime cannot run the model on the samples of --calibrate: {error}") from None
     if not all(np.isfinite(values).all() for values in outputs.values()):
@@ -97,7 +80,7 @@ def _distiller(model: Model, search: Search) -> Distil | None:
     if find_spec("torch") is None:
         model.notes.append(f"Distillation would lower the drift, but needs torch; {install_hint('distil')}")
         return None
-    from onnxrep.fit.relu.distil import Distiller
+    from onnxrep.fit.distil.distiller import Distiller
 
     try:
         return Distiller(search.network, search.fitted)

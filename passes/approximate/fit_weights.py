@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxrep.fit.relu.layers import bias_last
 from onnxrep.graph import Node, Tensor
+from onnxrep.ops.linear import Linear
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.rule import Phase, rule
 
@@ -20,11 +20,5 @@ def fit_weights(node: Node, new: Draft) -> Tensor | None:
     weights = new.context.fitted.get(node.output.name)
     if weights is None or node.graph is not node.graph.model.graph or node.made_by == "fit-weights":
         return None
-    kernel, bias = (values.astype(np.float64) for values in weights)
-    if node.op == "Conv":
-        return new.like(node, node.inputs[0], kernel, bias)
-    if node.op == "Gemm":
-        return new.op("Gemm", node.inputs[0], kernel, bias, name=node.name, transB=1)
-    matmul = bias_last(node)[0].producer
-    assert matmul is not None
-    return new.like(node, new.like(matmul, matmul.inputs[0], kernel.T), bias)
+    layer = Linear.of(node)
+    return layer.draft(new, *(values.astype(np.float64) for values in weights)) if layer else None

@@ -1,10 +1,7 @@
 from __future__ import annotations
 
-import numpy as np
-
-from onnxrep.fit.int8.channels import by_channels
 from onnxrep.graph import Node, Tensor
-from onnxrep.regions import weights_of
+from onnxrep.ops.linear import Linear
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.rule import Phase, rule
 
@@ -20,10 +17,9 @@ def equalize_channels(node: Node, new: Draft) -> Tensor | None:
     ReLUs, pools, sums, Concat, Split and nearest Resize. A channel that meets any other operator, or is an output,
     keeps its values. A tensor whose values change gets a new name.
     """
-    if node.output.name not in new.context.fitted or node.made_by == "equalize-channels":
+    layer = Linear.of(node)
+    if not layer or node.output.name not in new.context.fitted or node.made_by == "equalize-channels":
         return None
-    (read, written), bias = new.context.fitted[node.output.name], node.input(2)
-    weight = weights_of(node.inputs[1]).astype(np.float64)
-    view = by_channels(node, weight)
-    view *= written.reshape(len(view), -1, 1, 1) / read.reshape(len(view), 1, -1, 1)
-    return new.like(node, node.inputs[0], weight, weights_of(bias) * written if bias else None)
+    (read, written), groups = new.context.fitted[node.output.name], layer.groups
+    kernel = layer.by_groups(layer.kernel()) * (written.reshape(groups, -1, 1, 1) / read.reshape(groups, 1, -1, 1))
+    return layer.draft(new, kernel.reshape(layer.shape), layer.shift() * written if layer.bias else None)

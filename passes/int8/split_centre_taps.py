@@ -4,7 +4,7 @@ import numpy as np
 
 from onnxrep.fit.int8.centre_taps import centre_ratio, centre_taps
 from onnxrep.graph import Kept, Node, Tensor
-from onnxrep.regions import weights_of
+from onnxrep.ops.linear import Linear
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.rule import Phase, rule
 
@@ -24,16 +24,16 @@ def split_centre_taps(node: Node, new: Draft) -> Tensor | None:
     gets its own scale from a quantizer. If the largest tap is also over 16 times the median tap, the outliers get a
     second depthwise convolution. A later `fuse` leaves the parts apart.
     """
-    taps = centre_taps(node)
-    if taps is None or not (centre_ratio(node) or 0) > SPLIT_RATIO:
+    layer, taps = Linear.of(node), centre_taps(node)
+    if not layer or taps is None or not (centre_ratio(node) or 0) > SPLIT_RATIO:
         return None
-    x, others, bias = node.inputs[0], weights_of(node.inputs[1]).astype(np.float64), node.input(2)
+    x, others, bias = layer.source, layer.kernel().astype(np.float64), layer.bias
     centres, ones = others[taps], [1] * (others.ndim - 2)
     others[taps] = 0
-    total = new.like(node, x, others, None)
+    total = layer.draft(new, others, None)
     for name, chosen in _bands(np.abs(centres)).items():
         # The bias goes with the tap, since it cancels what the tap makes of its channel's mean.
-        weights = (centres * chosen).reshape(-1, 1, *ones), weights_of(bias) * chosen if bias else None
+        weights = (centres * chosen).reshape(-1, 1, *ones), layer.shift() * chosen if bias else None
         part = new.op("Conv", x, *weights, name=f"{node.label}/{name}", group=len(centres), kernel_shape=ones)
         total = new.op("Add", total, part)
         total.kept = Kept.INT8

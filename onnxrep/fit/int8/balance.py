@@ -11,12 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from onnxrep.fit.int8.channels import FIXED, by_channels
-from onnxrep.fit.int8.layers import ACTIVATION_STEPS, WEIGHT_STEPS, is_clamped
-from onnxrep.fit.int8.ranges import Range
-from onnxrep.graph import Node, Tensor
+from onnxrep.fit.int8.channels import FIXED
+from onnxrep.fit.int8.quantizer import ACTIVATION_STEPS, WEIGHT_STEPS, is_clamped
+from onnxrep.fit.statistics import Range
+from onnxrep.graph import Tensor
+from onnxrep.ops.linear import Linear
 from onnxrep.progress import track
-from onnxrep.regions import weights_of
 
 NORM = 12  # the largest value is taken as a norm of this order, which has a slope
 ROUNDS = 200
@@ -27,12 +27,12 @@ Slopes = tuple[np.ndarray, np.ndarray, np.ndarray]  # classes, and the harm that
 class _Weights:
     """The harm of rounding a layer's weights. Arrays are [groups, channels]."""
 
-    def __init__(self, layer: Node, classes: Mapping[Tensor, np.ndarray], read: Range, harm: np.ndarray) -> None:
-        weight = by_channels(layer, weights_of(layer.inputs[1]))
+    def __init__(self, layer: Linear, classes: Mapping[Tensor, np.ndarray], read: Range, harm: np.ndarray) -> None:
+        weight = layer.by_groups(layer.kernel())
         peaks, shape = np.abs(weight).max(3).astype(np.float64), (len(weight), -1)
         self.powers = (peaks / (peaks.max() or 1)) ** NORM
         self.noise = (peaks.max() / WEIGHT_STEPS) ** 2 * weight.shape[3]
-        self.inputs, self.outputs = classes[layer.inputs[0]].reshape(shape), classes[layer.output].reshape(shape)
+        self.inputs, self.outputs = classes[layer.source].reshape(shape), classes[layer.output].reshape(shape)
         self.signal, self.harm = read.power.reshape(shape), harm.reshape(shape)
 
     def slopes(self, scales: np.ndarray) -> Iterator[Slopes]:
@@ -65,14 +65,14 @@ class _Activation:
 
 
 def balanced_scales(
-    layers: Sequence[Node],
+    layers: Sequence[Linear],
     classes: Mapping[Tensor, np.ndarray],
     ranges: Mapping[Tensor, Range],
     harms: Mapping[Tensor, np.ndarray],
 ) -> np.ndarray:
     """A scale for each class."""
     terms: list[_Weights | _Activation] = [
-        *(_Weights(layer, classes, ranges[layer.inputs[0]], harms[layer.output]) for layer in layers),
+        *(_Weights(layer, classes, ranges[layer.source], harms[layer.output]) for layer in layers),
         *(_Activation(classes[t], ranges[t], harm) for t, harm in harms.items() if not is_clamped(t)),
     ]
     scales = np.ones(1 + max(int(each.max(initial=0)) for each in classes.values()))

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from onnxrep.errors import Refusal
-from onnxrep.graph import FLOATS, Model, Node
+from onnxrep.graph import Model, Node
 from onnxrep.graph.storage import CHUNK_BYTES, NUMPY_TYPES, Extent
-from onnxrep.graph.window import window
+from onnxrep.ops.linear import Linear
 from onnxrep.regions import weights_of
 from onnxrep.report import Block
 
@@ -20,17 +20,18 @@ Taps = tuple[np.ndarray | int, ...]
 
 def centre_taps(node: Node) -> Taps | None:
     """The index of the weights by which each channel reads itself in place, for a Conv that keeps its input's shape."""
-    if node.op != "Conv" or not node.inputs[1].is_constant or node.inputs[1].dtype not in FLOATS:
+    layer = Linear.of(node)
+    if node.op != "Conv" or not layer or not layer.has_weights:
         return None
     try:
-        axes = window(node)
+        axes = layer.axes
     except Refusal:
         return None
-    rows, columns, *_ = (size or 0 for size in node.inputs[1].shape or (0, 0))
+    rows, columns, *_ = layer.shape
     keeps_size = all(
         a.stride == 1 and a.before + a.after == a.span - 1 and not a.before % (a.spacing or 1) for a in axes
     )
-    if not keeps_size or not rows or rows != columns * node.attrs.get("group", 1):
+    if not keeps_size or not rows or rows != columns * layer.groups:
         return None
     return np.arange(rows), np.arange(rows) % columns, *(axis.before // (axis.spacing or 1) for axis in axes)
 

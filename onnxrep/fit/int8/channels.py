@@ -9,23 +9,22 @@ from onnx import TensorProto
 
 from onnxrep.graph import Graph, Node, Tensor
 from onnxrep.graph.ir import RESHAPE_OPS
+from onnxrep.ops.linear import Linear
+from onnxrep.ops.traits import GLOBAL_POOLS, MEASURING, POOLS, SUMS
 from onnxrep.regions.resize import repetition
 
 FIXED = 0  # the class of every channel that must keep its value
-_POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
+_COMMUTING = POOLS | GLOBAL_POOLS | {"Relu", "LeakyRelu", "PRelu", "Identity"}  # with a positive scale
 
 
-def is_scalable(node: Node) -> bool:
+def scalable(node: Node) -> Linear | None:
     """A layer whose weights can undo a scale on each input channel and put one on each output channel."""
-    if node.op not in ("Conv", "Gemm") or node.attrs.get("transA") or node.inputs[0].is_constant:
-        return False
-    weight, bias, inputs, outputs = node.inputs[1], node.input(2), _width(node.inputs[0]), _width(node.output)
-    if not inputs or not outputs or not weight.is_constant or not weight.size or weight.dtype != TensorProto.FLOAT:
-        return False
-    groups = node.attrs.get("group", 1)
-    rows, columns = (weight.shape or ())[:2][:: 1 if node.op == "Conv" or node.attrs.get("transB") else -1]
-    fits = rows == outputs and (columns or 0) * groups == inputs and not outputs % groups
-    return fits and (bias is None or (bias.is_constant and bias.shape in ((outputs,), (1, outputs))))
+    layer = Linear.of(node) if node.op in ("Conv", "Gemm") else None
+    if not layer or not layer.is_plain or not layer.has_weights or layer.weight.dtype != TensorProto.FLOAT:
+        return None
+    (rows, columns, *_), bias = layer.shape, layer.bias
+    fits = (rows, columns * layer.groups) == (_width(layer.output), _width(layer.source)) and not rows % layer.groups
+    return layer if fits and (bias is None or (bias.is_constant and bias.shape in ((rows,), (1, rows)))) else None
 
 
 def channel_classes(graph: Graph) -> dict[Tensor, np.ndarray]:
@@ -41,9 +40,9 @@ def channel_classes(graph: Graph) -> dict[Tensor, np.ndarray]:
         ties.append((of(tensor), np.zeros_like(of(tensor))))
 
     for node in graph.nodes:
-        if node.op in ("Shape", "Size"):
+        if node.op in MEASURING:
             continue
-        if is_scalable(node):
+        if scalable(node):
             of(node.inputs[0])
             ids[node.output] = np.arange(count, count := count + _width(node.output))
             continue
@@ -77,7 +76,7 @@ def carried_inputs(node: Node) -> list[int]:
         parts = list(range(len(node.inputs))) if node.op == "Concat" else [0]
         return parts if node.attrs.get("axis", 0) % rank == 1 and all(_width(node.inputs[i]) for i in parts) else []
     alike = [i for i, tensor in enumerate(node.inputs) if tensor.rank == rank and _width(tensor) == _width(y)]
-    if node.op in ("Add", "Sub", "Sum", "Max"):
+    if node.op in SUMS or node.op == "Max":
         return alike if len(alike) == len(node.inputs) else []
     if node.op == "Mul":  # of features and a gate, which is the smaller
         return sorted((i for i in alike if not node.inputs[i].is_constant), key=lambda i: -_area(node.inputs[i]))[:1]
@@ -88,7 +87,7 @@ def carried_inputs(node: Node) -> list[int]:
     if node.op == "ReduceMean":
         axes = node.argument(1, "axes")
         return [0] if axes and all(axis % (x.rank or 1) > 1 for axis in axes) else []
-    commutes = node.op in ("Relu", "LeakyRelu", "PRelu", "Identity", *_POOLS) or repetition(node) is not None
+    commutes = node.op in _COMMUTING or repetition(node) is not None
     return [0] if commutes else []
 
 
@@ -106,11 +105,3 @@ def _merged(count: int, ties: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray
         while (lowest != lowest[lowest]).any():
             lowest = lowest[lowest]
     return lowest
-
-
-def by_channels(layer: Node, weight: np.ndarray) -> np.ndarray:
-    """A view of a scalable layer's weights as [groups, outputs, inputs, taps]."""
-    if layer.op == "Gemm":
-        return (weight if layer.attrs.get("transB") else weight.T)[None, :, :, None]
-    groups = layer.attrs.get("group", 1)
-    return weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)

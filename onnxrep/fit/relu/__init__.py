@@ -1,1 +1,1 @@
-"""Fitting a model with Relus to the original, and measuring how far it drifts."""
+"""What only the swap to Relu needs: the hinge for each channel, and the search for how many to swap."""

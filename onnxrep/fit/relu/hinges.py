@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+from math import inf, isfinite
 from typing import NamedTuple
 
 import numpy as np
 
-from onnxrep.fit.relu.layers import some_places
-from onnxrep.fit.relu.network import Network, Variant
-from onnxrep.fit.relu.stream import Samples, affordable_feeds
+from onnxrep.fit.network import Network, Variant
+from onnxrep.fit.patches import some_places
+from onnxrep.fit.refit import refit
+from onnxrep.fit.samples import Samples
+from onnxrep.fit.sensitivity import Trial
+from onnxrep.fit.stream import affordable_feeds
 from onnxrep.ops.activation import Activation
+from onnxrep.progress import track
 
 ROWS, MOST_FEEDS, KNEES = 2048, 256, 128
+FEWEST_TRIED, MOST_TRIED, TRIED_VALUES = 4, 64, 2_000_000  # feeds, and the values in them
 TAIL_SHARE, TAIL_REACH = 0.02, 3.0
 OFFSET_PENALTY = 0.1  # the next bias cannot make up for an offset where that layer pads with zeros
 
@@ -32,7 +39,7 @@ def best_hinges(network: Network, samples: Samples) -> dict[str, Hinge]:
     count, rng = min(affordable_feeds(network, samples), MOST_FEEDS), np.random.default_rng(0)
     runner = network.runner(Variant(), list(feeders.values()))
     rows: dict[str, list[np.ndarray]] = {name: [] for name in feeders}
-    for tensors in map(runner, samples.feeds(network, count)):
+    for tensors in map(runner, samples.feeds(network.input, count)):
         for name, feeder in feeders.items():
             values = np.moveaxis(tensors[feeder], network.layers[feeder].channel_axis, -1)[None]
             rows[name].append(values[some_places(values.shape[:-1], ROWS // count, rng)])
@@ -60,3 +67,25 @@ def best_hinge(rows: np.ndarray, activation: Activation) -> Hinge:
     gain = slope * (2 * covariance - slope * variance) - OFFSET_PENALTY * offset**2
     best = gain.argmax(0)[None]
     return Hinge(*(np.take_along_axis(values, best, 0)[0] for values in (slope, -slope * knee, offset)))
+
+
+def swapped_and_refitted(
+    network: Network, swap: Iterable[str], hinges: Mapping[str, Hinge], samples: Samples
+) -> Variant:
+    swap = frozenset(swap)
+    scalings = {feeder: hinges[name][:2] for name in swap if (feeder := network.feeder(name))}
+    return refit(network, Variant(swap), samples, scalings, f"Refitting for {len(swap)} Relus")
+
+
+def sensitivities(network: Network, hinges: Mapping[str, Hinge], samples: Samples) -> dict[str, float]:
+    """The drift when each activation alone gives way to its hinges, smallest first."""
+    count = min(max(TRIED_VALUES // (network.input.size or 1), FEWEST_TRIED), MOST_TRIED)
+    trial, found = Trial(network, samples.feeds(network.input, count)), {}
+    for name in track(network.activations, "Ranking the activations"):
+        variant = Variant(frozenset([name]))
+        if feeder := network.feeder(name):
+            scale, shift, offset = hinges[name]
+            offsets = {name: offset.reshape(-1, *[1] * len(network.layers[feeder].axes))}
+            variant = Variant(variant.swapped, {feeder: network.free[feeder].scaled(scale, shift)}, offsets)
+        found[name] = moved if isfinite(moved := trial(variant)) else inf
+    return dict(sorted(found.items(), key=lambda item: item[1]))

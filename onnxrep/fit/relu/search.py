@@ -10,13 +10,11 @@ from time import monotonic
 
 import numpy as np
 
-from onnxrep.fit.relu.augment import Varied
-from onnxrep.fit.relu.drift import drift
-from onnxrep.fit.relu.hinges import best_hinges
-from onnxrep.fit.relu.network import Network, Variant
-from onnxrep.fit.relu.refit import refit
-from onnxrep.fit.relu.sensitivity import sensitivities
-from onnxrep.fit.relu.stream import Samples
+from onnxrep.fit.augment import Varied
+from onnxrep.fit.drift import drift
+from onnxrep.fit.network import Network, Variant
+from onnxrep.fit.relu.hinges import best_hinges, sensitivities, swapped_and_refitted
+from onnxrep.fit.samples import Samples
 
 Distil = Callable[[Variant, float, float], Variant]  # from a start and its drift, for so many seconds
 FEWEST_VARIED = 256
@@ -93,14 +91,15 @@ class Search:
         if count not in self._refits:
             names = list(self.network.activations if count == self.total else self._sensitivities)[:count]
             started = monotonic()
-            self._refits[count] = self._judge(refit(self.network, names, self._hinges, self._varied))
+            self._refits[count] = self._judge(swapped_and_refitted(self.network, names, self._hinges, self._varied))
             self._refit_seconds = monotonic() - started
         return self._refits[count]
 
     def _judge(self, variant: Variant, distilled: bool = False) -> Attempt:
         network = self.network
         runner = network.runner(variant, network.ends)
-        found = drift(((self._original(feed), runner(feed)) for feed in self.held_out.feeds(network)), network.ends)
+        feeds = self.held_out.feeds(network.input)  # too many to keep their results, as a Trial would
+        found = drift(((self._original(feed), runner(feed)) for feed in feeds), network.ends)
         return Attempt(variant, found if isfinite(found) else inf, distilled)
 
     @cached_property

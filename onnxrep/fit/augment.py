@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxrep.fit.relu.stream import Samples
+from onnxrep.fit.samples import Samples
 
 BLEND_SHARE, MOST_BLEND = 0.5, 0.6
 RECOLOUR_SHARE = 0.5

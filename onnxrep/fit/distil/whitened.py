@@ -10,8 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from onnxrep.fit.relu.interpreter import as_tensor
-from onnxrep.fit.relu.layers import Layer, Weights, patches, some_places
+from onnxrep.fit.distil.interpreter import as_tensor
+from onnxrep.fit.patches import patches, some_places
+from onnxrep.fit.weights import Weights
+from onnxrep.ops.linear import Linear
 
 WIDEST = 1300  # inputs; those of a wider layer are only centred and scaled
 DAMPING, FLOOR = 0.1, 0.05
@@ -22,7 +24,7 @@ ROWS = 512  # from each batch
 class WhitenedLayer:
     """Call `observe` on a few batches, then `whiten`, then `step` after each backward pass."""
 
-    def __init__(self, layer: Layer, start: Weights) -> None:
+    def __init__(self, layer: Linear, start: Weights) -> None:
         self.layer = layer
         self._width = start.kernel[0].size
         self._is_full = self._width <= WIDEST

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +12,6 @@ from onnxrep.graph import Model, snapshot
 from onnxrep.progress import track
 from onnxrep.runtime.feeds import Feed
 from onnxrep.runtime.runner import Runner, require_runnable
-
-MOST_SAMPLES = 512
 
 
 class Range(NamedTuple):
@@ -30,30 +28,13 @@ class Range(NamedTuple):
         return np.maximum(self.power - self.mean**2, 0)
 
 
-class Batches:
-    """At most `most` of the samples, evenly spaced, as feeds of the model's own batch size."""
-
-    def __init__(self, model: Model, samples: Sequence[np.ndarray], most: int = MOST_SAMPLES) -> None:
-        self._input, self._samples = model.graph.inputs[0], samples
-        self.size = (self._input.shape or (1,))[0] or 1
-        self.count = min(len(samples), max(most, self.size))
-
-    def __len__(self) -> int:
-        return -(-self.count // self.size)
-
-    def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
-        chosen = np.resize(np.arange(self.count) * len(self._samples) // self.count, (len(self), self.size))
-        for batch in chosen.tolist():
-            yield {self._input.name: np.stack([self._samples[index] for index in batch])}
-
-
-def measure_ranges(model: Model, names: Sequence[str], batches: Batches | Sequence[Feed]) -> dict[str, Range]:
-    """In the order of `names`."""
+def measure_ranges(model: Model, names: Sequence[str], feeds: Iterable[Feed], count: int) -> dict[str, Range]:
+    """In the order of `names`, over `count` feeds."""
     totals: dict[str, np.ndarray] = {}
     try:
         require_runnable(model)
         runner = Runner(snapshot(model), names)
-        for feed in track(batches, "Measuring ranges", len(batches)):
+        for feed in track(feeds, "Measuring ranges", count):
             values = runner(feed)
             for name in names:
                 with np.errstate(all="ignore"):
@@ -63,7 +44,7 @@ def measure_ranges(model: Model, names: Sequence[str], batches: Batches | Sequen
     for name, found in totals.items():
         if not np.isfinite(found).all():
             raise OnnxrepError(f"the tensor {name!r} is not finite on the calibration data; check the preprocessing")
-    return {name: Range(*found[:2], *found[2:] / len(batches)) for name, found in totals.items()}
+    return {name: Range(*found[:2], *found[2:] / count) for name, found in totals.items()}
 
 
 def _summary(values: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf, nan
 
 import numpy as np
@@ -11,13 +11,10 @@ from onnxrep.check.watch import is_discontinuous
 from onnxrep.graph import FLOATS, Model, Node, Tensor
 from onnxrep.heads import head_tensors
 from onnxrep.ops.activation import Activation
-from onnxrep.runtime.feeds import Feed, Inputs
-from onnxrep.runtime.runner import Runner
+from onnxrep.ops.traits import WEIGHTED
 
 Arrays = Mapping[str, np.ndarray]
 _FINISHING = {"Softmax", "LogSoftmax", "Sigmoid", "Identity", "Cast", "Flatten", "Reshape", "Squeeze", "Transpose"}
-_WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
-_GRAINS = (2, 4, 8, 16, 32)
 
 
 def undecoded_tensors(model: Model) -> list[str]:
@@ -55,7 +52,7 @@ def _chooses(node: Node, past_choice: set[Tensor]) -> bool:
 
 
 def _computes_features(node: Node) -> bool:
-    return node.op in _WEIGHTED or Activation.at(node) is not None
+    return node.op in WEIGHTED or Activation.at(node) is not None
 
 
 def drift(pairs: Iterable[tuple[Arrays, Arrays]], names: Sequence[str]) -> float:
@@ -74,19 +71,3 @@ def drift(pairs: Iterable[tuple[Arrays, Arrays]], names: Sequence[str]) -> float
         count, total, squares, errors = moments[moments[:, 0] > 0].T
         ratios = np.where(errors == 0, 0, errors / np.maximum(squares - total**2 / count, 0))
     return float(np.sqrt(ratios.max())) if ratios.size else nan
-
-
-def made_up_feeds(original: Runner, inputs: Inputs) -> Iterator[Feed]:
-    """The check's input and, unless the user gave it, coarser noise too: a network averages fine noise away."""
-    feed = inputs.accepted_by(original, "the source")
-    yield feed
-    rng = np.random.default_rng(0)
-    for grain in _GRAINS if inputs.data is None else ():
-        yield {name: _coarse(value, grain, rng) for name, value in feed.items()}
-
-
-def _coarse(values: np.ndarray, grain: int, rng: np.random.Generator) -> np.ndarray:
-    if not isinstance(values, np.ndarray) or values.dtype.kind != "f" or not values.ndim:
-        return values
-    shuffled = rng.permutation(values.ravel()).reshape(values.shape)
-    return shuffled[np.ix_(*(np.arange(size) // (grain if size >= 2 * grain else 1) for size in values.shape))]

@@ -1,22 +1,22 @@
-"""How much noise in each channel would matter to what follows, if all errors were independent."""
+"""How much noise in each channel would matter, estimated from the weights as if all errors were independent."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from onnxrep.fit.int8.channels import by_channels, carried_inputs
-from onnxrep.fit.int8.ranges import Range
+from onnxrep.fit.int8.channels import carried_inputs
+from onnxrep.fit.statistics import Range
 from onnxrep.graph import Graph, Node, Tensor
-from onnxrep.regions import weights_of
+from onnxrep.ops.linear import Linear
 
 # Noise in a dead channel does nothing until it wakes the channel, so each also counts a little for its own sake.
 OWN_SHARE = 0.01
 
 
-def sensitivities(graph: Graph, layers: Collection[Node], ranges: Mapping[Tensor, Range]) -> dict[Tensor, np.ndarray]:
+def harms(graph: Graph, layers: Mapping[Node, Linear], ranges: Mapping[Tensor, Range]) -> dict[Tensor, np.ndarray]:
     """For each channel of the tensors in `ranges`, the harm done by noise of unit variance.
 
     At a layer's input it is scaled so that noise as large as the signal does a harm of one. Without that, the errors
@@ -41,9 +41,9 @@ def sensitivities(graph: Graph, layers: Collection[Node], ranges: Mapping[Tensor
     return found
 
 
-def _at_inputs(node: Node, harm: np.ndarray, layers: Collection[Node]) -> Iterator[tuple[Tensor, np.ndarray]]:
+def _at_inputs(node: Node, harm: np.ndarray, layers: Mapping[Node, Linear]) -> Iterator[tuple[Tensor, np.ndarray]]:
     if node in layers:
-        weight = by_channels(node, weights_of(node.inputs[1]))
+        weight = layers[node].by_groups(layers[node].kernel())
         gains = np.einsum("goit,goit->goi", weight, weight, dtype=np.float64)
         yield node.inputs[0], np.einsum("goi,go->gi", gains, harm.reshape(len(weight), -1)).ravel()
         return

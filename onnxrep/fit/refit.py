@@ -1,16 +1,19 @@
-"""Swapping activations and refitting the layers after them, in order, by regularized least squares."""
+"""Refitting the layers after a change, in order, by regularized least squares."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
+from math import prod
 
 import numpy as np
 
-from onnxrep.fit.relu.hinges import Hinge
-from onnxrep.fit.relu.layers import Weights, patches, some_places
-from onnxrep.fit.relu.network import Network, Step, Variant
-from onnxrep.fit.relu.stream import Cursor, Samples
+from onnxrep.fit.network import Network, Step, Variant
+from onnxrep.fit.patches import patches, some_places
+from onnxrep.fit.samples import Samples
+from onnxrep.fit.stream import Cursor
+from onnxrep.fit.weights import Weights
 from onnxrep.progress import track
 
 FEWEST_ROWS, ROWS_PER_UNKNOWN, FEWEST_FEEDS = 8192, 24, 64
@@ -19,26 +22,31 @@ ROWS_AT_ONCE = 1024
 RIDGE, RIDGE_PER_SCARCITY = 0.1, 10.0  # the second is times the unknowns for each row
 
 
-def refit(network: Network, swap: Iterable[str], hinges: Mapping[str, Hinge], samples: Samples) -> Variant:
-    """Each layer that a Relu reaches directly learns to give the original's output from the inputs that it now gets.
+def refit(
+    network: Network,
+    change: Variant,
+    samples: Samples,
+    scalings: Mapping[str, tuple[np.ndarray, np.ndarray]],
+    description: str,
+) -> Variant:
+    """Each layer that a swapped or rounded tensor reaches directly learns to give the original's output again.
 
-    Later layers stay: refitted too, they double the time and do no better on other images.
+    Later layers stay: refitted too, they double the time and do no better on other images. `scalings` are a scale and a
+    shift that a layer's output takes afterwards.
     """
-    swap = frozenset(swap)
-    weights: dict[str, Weights] = {}
-    student = Variant(swap, weights)
-    hinge_after = {network.feeder(name): hinges[name] for name in swap if name in hinges}
+    weights = dict(change.weights)
+    student = replace(change, weights=weights)
     taught, learnt = Cursor(network, samples), Cursor(network, samples)
-    moved, rng = set(swap), np.random.default_rng(0)
-    for step in track(network.steps, f"Refitting for {len(student.swapped)} Relus"):
+    moved, rng = {*change.swapped, *change.grids}, np.random.default_rng(0)
+    for step in track(network.steps, description):
         if any(tensor.name in moved for tensor in step.inputs):
-            if not step.layer:
+            if not step.layer or not step.weights:
                 moved.update(tensor.name for tensor in step.node.outputs)
-            elif step.layer.weights.kernel[0].size <= WIDEST:
+            elif step.weights.kernel[0].size <= WIDEST:
                 rows = _rows(step, taught, learnt, student, rng)
                 weights[step.name] = least_squares(network.weights(student, step.name), step.layer.groups, rows)
-        if hinge := hinge_after.get(step.name):
-            weights[step.name] = network.weights(student, step.name).scaled(hinge.scale, hinge.shift)
+        if step.name in scalings:
+            weights[step.name] = network.weights(student, step.name).scaled(*scalings[step.name])
     return student
 
 
@@ -48,8 +56,8 @@ def _rows(
     """Patches of the layer's input and the outputs that it should give there, from a few feeds at a time."""
     layer = step.layer
     assert layer is not None
-    rows = max(FEWEST_ROWS, ROWS_PER_UNKNOWN * layer.weights.kernel[0].size)
-    places = (step.node.output.size or 0) // len(layer.weights.bias)
+    rows = max(FEWEST_ROWS, ROWS_PER_UNKNOWN * prod(layer.shape[1:]))
+    places = (step.node.output.size or 0) // layer.shape[0]
     feeds = min(max(-(-4 * rows // places), FEWEST_FEEDS), taught.count)
     each = min(-(-rows // feeds), places)
     goal, shortcut = _residual_sum(taught.network, step)

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from onnxrep.errors import OnnxrepError, Refusal, first_line
-from onnxrep.fit.relu.augment import Varied
-from onnxrep.fit.relu.drift import drift
-from onnxrep.fit.relu.interpreter import Interpreter, Parameters, as_tensor
-from onnxrep.fit.relu.network import Network, Variant
-from onnxrep.fit.relu.objective import objective
-from onnxrep.fit.relu.stream import Samples
-from onnxrep.fit.relu.whitened import WhitenedLayer
+from onnxrep.fit.augment import Varied
+from onnxrep.fit.distil.interpreter import Interpreter, Parameters, as_tensor
+from onnxrep.fit.distil.objective import objective
+from onnxrep.fit.distil.whitened import WhitenedLayer
+from onnxrep.fit.drift import drift
+from onnxrep.fit.network import Network, Variant
+from onnxrep.fit.samples import Samples
 from onnxrep.heads.find import find_head
 from onnxrep.progress import track
 
@@ -36,7 +36,7 @@ class Distiller:
     """Raises Refusal unless torch computes from the original what onnxruntime does."""
 
     def __init__(self, network: Network, samples: Samples) -> None:
-        if not network.layers:
+        if not network.free:
             raise Refusal("the model has no weights that distillation could train")
         self.network, self._run = network, Interpreter(network)
         self._teacher = network.runner(Variant(), network.ends)
@@ -97,10 +97,8 @@ class Distiller:
             yield as_tensor(np.concatenate(feeds)), {name: as_tensor(values) for name, values in expected.items()}
 
     def _own_drift(self, batch: Tensor, expected: dict[str, Tensor], halved: bool) -> float:
-        layers, ends = self.network.layers, self.network.ends
-        parameters = {
-            name: (as_tensor(each.weights.kernel), as_tensor(each.weights.bias)) for name, each in layers.items()
-        }
+        free, ends = self.network.free, self.network.ends
+        parameters = {name: (as_tensor(kernel), as_tensor(bias)) for name, (kernel, bias) in free.items()}
         try:
             with torch.autocast("cpu", torch.bfloat16, halved):
                 actual = self._run(batch, parameters, ())
@@ -112,7 +110,7 @@ class Distiller:
     @torch.no_grad()
     def _whitened(self, start: Variant, dtype: torch.dtype) -> dict[str, WhitenedLayer]:
         network, rng = self.network, np.random.default_rng(0)
-        layers = {name: WhitenedLayer(layer, network.weights(start, name)) for name, layer in network.layers.items()}
+        layers = {name: WhitenedLayer(network.layers[name], network.weights(start, name)) for name in network.free}
         for _ in range(OBSERVED_BATCHES):
             values = self._run(next(self._batches)[0], _parameters(layers), start.swapped)
             for name, each in layers.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,10 +13,12 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnxrep.errors import OnnxrepError
-from onnxrep.fit.relu.layers import Layer, Weights, layer_at
+from onnxrep.fit.samples import batch_size
+from onnxrep.fit.weights import Weights, free_weights
 from onnxrep.graph import Model, Node, Snapshot, Tensor, load, snapshot
 from onnxrep.graph.storage import NUMPY_TYPES, to_array
 from onnxrep.ops.activation import Activation, is_swappable
+from onnxrep.ops.linear import Linear
 from onnxrep.rewrite.driver import Driver
 from onnxrep.rewrite.rule import Pass
 from onnxrep.runtime.pixels import image_input
@@ -29,13 +32,16 @@ class Variant:
     swapped: frozenset[str] = frozenset()
     weights: Mapping[str, Weights] = field(default_factory=dict)
     offsets: Mapping[str, np.ndarray] = field(default_factory=dict)  # added after a Relu, to try it without a refit
+    kernels: Mapping[str, np.ndarray] = field(default_factory=dict)  # for any layer, also one without free weights
+    grids: Mapping[str, float] = field(default_factory=dict)  # tensors that are rounded to multiples of a step
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
     node: Node
     inputs: list[Tensor]
-    layer: Layer | None = None
+    layer: Linear | None = None
+    weights: Weights | None = None  # the layer's, if a fit may change them
     activation: Activation | None = None
 
     @property
@@ -52,7 +58,7 @@ class Network:
     def __init__(
         self, model: Model, sample_shape: Sequence[int], ends: Sequence[str], clean: Sequence[Pass] = ()
     ) -> None:
-        batch = (model.graph.inputs[0].shape or (1,))[0] or 1
+        batch = batch_size(model.graph.inputs[0])
         self.model = load(snapshot(model), {"": (batch, *sample_shape)})
         Driver(self.model).run(clean)
         graph = self.model.graph
@@ -70,6 +76,7 @@ class Network:
                 self.readers[tensor.name].append(step)
         self.steps = self.stretch(ends)
         self.layers = {step.name: step.layer for step in self.steps if step.layer}
+        self.free = {step.name: step.weights for step in self.steps if step.weights}
         self.activations = {s.name: s.activation for s in self.steps if s.activation and is_swappable(s.node)}
 
     def stretch(self, wanted: Collection[str], known: Collection[str] = ()) -> list[Step]:
@@ -90,10 +97,10 @@ class Network:
         if activation in self.ends:  # no later layer could take the offset that goes with a shift
             return None
         source = self.activations[activation].source.name
-        return source if source in self.layers and self.sole_reader(source) else None
+        return source if source in self.free and self.sole_reader(source) else None
 
     def weights(self, variant: Variant, layer: str) -> Weights:
-        return variant.weights.get(layer) or self.layers[layer].weights
+        return variant.weights.get(layer) or self.free[layer]
 
     def runner(self, variant: Variant, wanted: Sequence[str], known: Collection[str] = ()) -> Runner:
         """A session for the stretch from the `known` tensors, or else the input, to the `wanted` ones."""
@@ -110,6 +117,7 @@ class Network:
                 graph.input.append(helper.make_tensor_value_info(name, tensor.dtype, tensor.shape))
         for step in steps:
             graph.node.extend(self._nodes(step, variant, graph))
+        _round(graph, {self.tensors[name]: size for name, size in variant.grids.items() if name in read})
         for name in dict.fromkeys([*read, *(name for node in graph.node for name in node.input)]):
             if name in self._saved.payloads:
                 graph.initializer.append(numpy_helper.from_array(to_array(self._saved.payloads[name]), name))
@@ -122,9 +130,7 @@ class Network:
         name = step.name
 
         def constant(role: str, values: np.ndarray) -> str:
-            typed = values.astype(NUMPY_TYPES[step.node.output.dtype])
-            graph.initializer.append(numpy_helper.from_array(typed, f"{name} ({role})"))
-            return graph.initializer[-1].name
+            return _constant(graph, step.node.output, role, values)
 
         source, inner = [tensor.name for tensor in step.inputs[:1]], f"{name} (inner)"
         if name in variant.offsets:
@@ -132,14 +138,19 @@ class Network:
             yield helper.make_node("Add", [inner, constant("offset", variant.offsets[name])], [name])
         elif name in variant.swapped:
             yield helper.make_node("Relu", source, [name])
-        elif step.layer:
+        elif step.layer and step.weights:
             kernel, bias = self.weights(variant, name)
+            kernel = variant.kernels.get(name, kernel)
             if step.layer.axes:
                 inputs = [*source, constant("kernel", kernel), constant("bias", bias)]
                 yield helper.make_node("Conv", inputs, [name], **step.node.attrs)
             else:
                 yield helper.make_node("MatMul", [*source, constant("kernel", kernel.T)], [inner])
                 yield helper.make_node("Add", [inner, constant("bias", bias)], [name])
+        elif step.layer and name in variant.kernels:
+            changed = deepcopy(self._protos[name])
+            changed.input[1] = constant("kernel", step.layer.stored(variant.kernels[name]))
+            yield changed
         elif step.activation and step.activation.leaky:
             yield helper.make_node("LeakyRelu", source, [name], alpha=step.activation.alpha)
         elif step.activation and len(step.node.inputs) == 2:
@@ -152,5 +163,33 @@ class Network:
 def _step(node: Node) -> Step:
     if activation := Activation.at(node):
         return Step(node, [activation.source], activation=activation)
-    layer = layer_at(node)
-    return Step(node, [layer.source] if layer else node.reads, layer)
+    layer = Linear.of(node)
+    if layer and layer.has_weights:
+        if weights := free_weights(layer):
+            return Step(node, [layer.source], layer, weights)
+        if not layer.add:
+            return Step(node, node.reads, layer)
+    return Step(node, node.reads)
+
+
+def _constant(graph: onnx.GraphProto, owner: Tensor, role: str, values: np.ndarray) -> str:
+    typed = values.astype(NUMPY_TYPES[owner.dtype or onnx.TensorProto.FLOAT])
+    graph.initializer.append(numpy_helper.from_array(typed, f"{owner.name} ({role})"))
+    return graph.initializer[-1].name
+
+
+def _round(graph: onnx.GraphProto, grids: Mapping[Tensor, float]) -> None:
+    """With operators that every opset has, and without clipping. onnxruntime sorts the nodes itself."""
+    given = {info.name for info in graph.input}
+    after = {tensor.name: f"{tensor.name} (rounded)" for tensor in grids if tensor.name in given}
+    before = {tensor.name: f"{tensor.name} (unrounded)" for tensor in grids if tensor.name not in given}
+    for node in graph.node if grids else ():
+        node.input[:] = [after.get(name, name) for name in node.input]
+        node.output[:] = [before.get(name, name) for name in node.output]
+    for tensor, size in grids.items():
+        name = tensor.name
+        step, half = _constant(graph, tensor, "step", np.array(size)), _constant(graph, tensor, "half", np.array(0.5))
+        last = before.get(name, name)
+        for op, *operands in (("Div", step), ("Add", half), ("Floor",)):
+            graph.node.append(helper.make_node(op, [last, *operands], [last := f"{name} ({op})"]))
+        graph.node.append(helper.make_node("Mul", [last, step], [after.get(name, name)]))

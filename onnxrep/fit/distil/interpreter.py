@@ -12,11 +12,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from onnxrep.errors import Refusal
-from onnxrep.fit.relu.layers import Layer
-from onnxrep.fit.relu.network import Network, Step
+from onnxrep.fit.network import Network, Step
 from onnxrep.graph import FLOATS, Node
 from onnxrep.graph.ir import RESHAPE_OPS
 from onnxrep.graph.window import pad_widths, slice_windows, window
+from onnxrep.ops.linear import Linear
+from onnxrep.ops.traits import POOLS, RESIZES
 
 Operator = Callable[..., Any]
 Parameters = Mapping[str, tuple[Tensor, Tensor]]
@@ -33,7 +34,7 @@ class Interpreter:
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        others = [step for step in network.steps if not step.layer and not step.activation]
+        others = [step for step in network.steps if not step.weights and not step.activation]
         self._operators = {step: _operator(step.node) for step in others}
         stored = {tensor.name: tensor.value for step in network.steps for tensor in step.inputs}
         self._constants = {name: as_tensor(values) for name, values in stored.items() if values is not None}
@@ -43,7 +44,7 @@ class Interpreter:
         values = {**self._constants, self.network.input.name: batch}
         for step in self.network.steps:
             inputs = [values.get(tensor.name) for tensor in step.inputs]
-            if step.layer:
+            if step.layer and step.weights:
                 results = _layer(step.layer, values[step.layer.source.name], *parameters[step.name])
             elif step.activation:
                 results = _activation(step, values[step.activation.source.name], step.name in swapped)
@@ -54,7 +55,7 @@ class Interpreter:
         return values
 
 
-def _layer(layer: Layer, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+def _layer(layer: Linear, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     axes = layer.axes
     if not axes:
         return functional.linear(x, kernel, bias)
@@ -177,8 +178,8 @@ _PLAIN: dict[str, Operator] = {
     "Mish": functional.mish,
 }
 _BUILT: dict[str, Callable[[Node], Operator]] = {
-    **dict.fromkeys(("MaxPool", "AveragePool"), _pool),
-    **dict.fromkeys(("Resize", "Upsample"), _resize),
+    **dict.fromkeys(POOLS, _pool),
+    **dict.fromkeys(RESIZES, _resize),
     **dict.fromkeys(("ReduceMean", "GlobalAveragePool"), partial(_reduce, torch.mean)),
     **dict.fromkeys(("ReduceMax", "GlobalMaxPool"), partial(_reduce, torch.amax)),
     **dict.fromkeys(("BatchNormalization", "InstanceNormalization", "LayerNormalization"), _norm),

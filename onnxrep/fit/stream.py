@@ -1,4 +1,4 @@
-"""Calibration samples, and a network's inner tensors for them, in bounded memory."""
+"""A network's inner tensors for the samples, in bounded memory."""
 
 from __future__ import annotations
 
@@ -8,33 +8,11 @@ from statistics import median
 
 import numpy as np
 
-from onnxrep.fit.relu.network import Network, Step, Variant
+from onnxrep.fit.network import Network, Step, Variant
+from onnxrep.fit.samples import CACHE_BYTES, Samples
 from onnxrep.runtime.runner import Runner
 
-CACHE_BYTES = 384 << 20  # for each of the samples, their variations, the original's tensors and the fit's
 FEWEST_FEEDS, MOST_FEEDS, MOST_RECOMPUTED = 24, 1024, 128
-
-
-class Samples:
-    """Some of the user's samples. Those read first stay in memory."""
-
-    def __init__(self, source: Sequence[np.ndarray], chosen: Sequence[int]) -> None:
-        self._source, self._chosen = source, chosen
-        self._cache: dict[int, np.ndarray] = {}
-
-    def __len__(self) -> int:
-        return len(self._chosen)
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        sample = self._cache[index] if index in self._cache else self._source[self._chosen[index]]
-        if len(self._cache) * sample.nbytes < CACHE_BYTES:
-            self._cache[index] = sample
-        return sample
-
-    def feeds(self, network: Network, most: int | None = None) -> Iterator[dict[str, np.ndarray]]:
-        """In batches of the model's own size. The last is filled up from the start."""
-        for start in islice(range(0, len(self), network.batch), most):
-            yield {network.input.name: np.stack([self[(start + i) % len(self)] for i in range(network.batch)])}
 
 
 def frontiers(network: Network) -> dict[Step, list[str]]:
@@ -45,7 +23,7 @@ def frontiers(network: Network) -> dict[Step, list[str]]:
         for tensor in step.node.outputs:
             live.pop(tensor.name, None)
         live |= {tensor.name: None for tensor in step.inputs if tensor.name in network.tensors}
-        if step.layer:
+        if step.weights:
             found[step] = list(live)
     return found
 
@@ -53,7 +31,7 @@ def frontiers(network: Network) -> dict[Step, list[str]]:
 def affordable_feeds(network: Network, samples: Samples) -> int:
     """So many that the tensors at half of the layers can be cached."""
     typical = median([_bytes(network, names) for names in frontiers(network).values()] or [0])
-    return min(-(-len(samples) // network.batch), MOST_FEEDS, max(int(CACHE_BYTES / (typical + 1)), FEWEST_FEEDS))
+    return min(samples.batches(network.input), MOST_FEEDS, max(int(CACHE_BYTES / (typical + 1)), FEWEST_FEEDS))
 
 
 def _bytes(network: Network, names: Sequence[str]) -> float:
@@ -88,7 +66,7 @@ class Cursor:
         known = set(self._cached[0] if self._cached else [self.network.input.name])
         missing = [name for name in wanted if name not in known]
         runner = self.network.runner(variant, missing, known) if missing else None
-        for feed in islice(self._cached or self.samples.feeds(self.network), min(most, self.count)):
+        for feed in islice(self._cached or self.samples.feeds(self.network.input), min(most, self.count)):
             computed = _call(runner, feed) if runner else {}
             # A copy, since onnxruntime's own arrays keep their session's whole arena alive.
             yield {name: feed[name] if name in known else computed[name].copy() for name in wanted}

@@ -1,0 +1,1 @@
+"""Training against the original in torch, which only this package imports."""
