@@ -9,9 +9,8 @@ from onnx import TensorProto
 from onnxrep.algebra.rounding import LosesTerm, is_guard, require_shift_survives
 from onnxrep.errors import Refusal
 from onnxrep.graph import Node, Tensor
-from onnxrep.graph.ir import RESHAPE_OPS
 from onnxrep.ops.linear import Linear
-from onnxrep.ops.traits import SUMS, WEIGHTED
+from onnxrep.ops.traits import RESHAPES, SUMS, WEIGHTED
 from onnxrep.regions import POINTWISE_OPS, foldable, per_channel, scale_and_shift, weights_of
 from onnxrep.regions.path import epsilon
 from onnxrep.regions.resize import RESIZE_OPS, repetition
@@ -201,7 +200,7 @@ def _resize(new: Draft, node: Node, scale: np.ndarray, shift: np.ndarray, depth:
 _THROUGH: dict[str, Callable[[Draft, Node, np.ndarray, np.ndarray, int], Tensor]] = {
     **dict.fromkeys(WEIGHTED, _layer),
     **dict.fromkeys(SUMS, _sum),
-    **dict.fromkeys(RESHAPE_OPS, _reshape),
+    **dict.fromkeys(RESHAPES, _reshape),
     **dict.fromkeys(("AveragePool", "GlobalAveragePool", "MaxPool", "Relu", "LeakyRelu"), _commuting),
     **dict.fromkeys(RESIZE_OPS, _resize),
     "Cast": _widening,

@@ -14,10 +14,9 @@ from torch.nn import functional
 from onnxrep.errors import Refusal
 from onnxrep.fit.network import Network, Step
 from onnxrep.graph import FLOATS, Node
-from onnxrep.graph.ir import RESHAPE_OPS
 from onnxrep.graph.window import pad_widths, slice_windows, window
 from onnxrep.ops.linear import Linear
-from onnxrep.ops.traits import POOLS, RESIZES
+from onnxrep.ops.traits import POOLS, RESHAPES, RESIZES
 
 Operator = Callable[..., Any]
 Parameters = Mapping[str, tuple[Tensor, Tensor]]
@@ -183,7 +182,7 @@ _BUILT: dict[str, Callable[[Node], Operator]] = {
     **dict.fromkeys(("ReduceMean", "GlobalAveragePool"), partial(_reduce, torch.mean)),
     **dict.fromkeys(("ReduceMax", "GlobalMaxPool"), partial(_reduce, torch.amax)),
     **dict.fromkeys(("BatchNormalization", "InstanceNormalization", "LayerNormalization"), _norm),
-    **dict.fromkeys(RESHAPE_OPS, lambda node: lambda x, *_: x.reshape(-1, *_shape(node)[1:])),
+    **dict.fromkeys(RESHAPES, lambda node: lambda x, *_: x.reshape(-1, *_shape(node)[1:])),
     "ReduceSum": partial(_reduce, torch.sum),
     "ConvTranspose": _transposed,
     "Slice": _slice,

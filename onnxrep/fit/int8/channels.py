@@ -8,9 +8,8 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxrep.graph import Graph, Node, Tensor
-from onnxrep.graph.ir import RESHAPE_OPS
 from onnxrep.ops.linear import Linear
-from onnxrep.ops.traits import GLOBAL_POOLS, MEASURING, POOLS, SUMS
+from onnxrep.ops.traits import GLOBAL_POOLS, MEASURING, POOLS, RESHAPES, SUMS
 from onnxrep.regions.resize import repetition
 
 FIXED = 0  # the class of every channel that must keep its value
@@ -82,7 +81,7 @@ def carried_inputs(node: Node) -> list[int]:
         return sorted((i for i in alike if not node.inputs[i].is_constant), key=lambda i: -_area(node.inputs[i]))[:1]
     if len(node.outputs) > 1 or _width(x) != _width(y):
         return []
-    if node.op in RESHAPE_OPS:
+    if node.op in RESHAPES:
         return [0] if _area(x) == _area(y) == 1 else []
     if node.op == "ReduceMean":
         axes = node.argument(1, "axes")
