@@ -157,8 +157,8 @@ def test_mapped_weights_are_deleted_only_after_their_session_is_gone(monkeypatch
     import shutil
     import weakref
 
-    net = Net((1, 256, 3, 3))
-    runner = Runner(snapshot(load(net.model(net.conv(net.x, 256, 256)))))
+    net = Net((1, 512, 3, 3))
+    runner = Runner(snapshot(load(net.model(net.conv(net.x, 512, 512)))))
     session, remove, seen = weakref.ref(runner.session), shutil.rmtree, []
     monkeypatch.setattr(shutil, "rmtree", lambda path, **more: (seen.append(session()), remove(path, **more)))
     del runner
@@ -171,3 +171,19 @@ def test_a_dropout_that_is_on_is_checked_around():
     dropped = net.Dropout(net.Relu(net.repvgg(net.x)), np.float32(0.5), np.array(True))
     result, report = onnxrep.fuse(net.model(net.repvgg(dropped)))
     assert ops(result) == {"Conv": 2, "Relu": 1, "Dropout": 1} and report.check.passed and not report.warnings
+
+
+@pytest.mark.parametrize("fault", ["weight", "border"])
+def test_a_large_inner_tensor_is_sampled_where_a_fault_would_show(fault):
+    @onnxrep.rule("Conv")
+    def spoil(node, new):
+        if node.made_by:
+            return None
+        if fault == "border":
+            padded = new.op("Pad", node.inputs[0], np.array([0, 0, 0, 0, 0, 0, 1, 0]), mode="edge")
+            return new.op("Conv", padded, *node.inputs[1:], pads=[1, 1, 0, 1])
+        return new.like(node, node.inputs[0], node.inputs[1].value * np.array([1, 1, 1.01, 1]).reshape(4, 1, 1, 1))
+
+    net = Net((1, 4, 200, 300))
+    with pytest.raises(onnxrep.Mismatch, match="spoil"):
+        onnxrep.fuse(net.model(net.Max(net.conv(net.x), 1e4)), passes=[spoil])

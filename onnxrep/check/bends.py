@@ -48,6 +48,20 @@ def is_plain(node: Node) -> bool:
     return node.op in _LINEAR or is_of_sizes or all(tensor.is_constant for tensor in node.outputs)
 
 
+def meets_inputs(nodes: Iterable[Node]) -> bool:
+    """Whether an input reaches one of them past no convolution. After one, a mask is like any other input."""
+    pending = list(nodes)
+    seen = set(pending)
+    for node in pending:
+        for tensor in (t for t in node.reads if t.name and not t.is_constant):
+            if (earlier := tensor.producer) is None and tensor in node.graph.model.graph.inputs:
+                return True
+            if earlier and earlier not in seen and earlier.op not in ("Conv", "Shape"):
+                seen.add(earlier)
+                pending.append(earlier)
+    return False
+
+
 def bends_of(nodes: Iterable[Node]) -> list[Bend]:
     found = (bend for node in nodes if node.outputs and not node.output.is_constant for bend in _bends(node))
     return list(dict.fromkeys(found))

@@ -48,7 +48,7 @@ def extreme_feeds(feed: Feed, inputs: Inputs, watch: Watch, is_complete: Callabl
 
     has_few = min(value.size for value in (*floats.values(), *whole.values())) < _FEW_VALUES
     is_small = sum(value.size for value in free.values()) < _FEW_VALUES
-    for spread in _ALWAYS * (_DRAWS_OF_FEW if is_small else 1):
+    for spread in _ALWAYS * _DRAWS_OF_FEW if is_small else _ALWAYS if watch.meets_inputs else _ALWAYS[-1:]:
         yield drawn(spread)
 
     def further() -> Iterator[Feed]:

@@ -13,7 +13,8 @@ from onnxrep.check.watch import Watch
 from onnxrep.errors import CannotCheck
 from onnxrep.graph import Snapshot
 from onnxrep.runtime.feeds import Feed
-from onnxrep.runtime.runner import Runner, computed, extremes_of
+from onnxrep.runtime.probes import extremes_of
+from onnxrep.runtime.runner import Runner, computed
 
 Values = Mapping[str, Any]
 Gaps = dict[str, Gap]
@@ -35,7 +36,10 @@ class Pair:
         bent = dict.fromkeys(bend.tensor for bend in self.unreached)
         self._own_bends = [name for name in bent if name not in theirs]
         spanned = [name for name in bent if name in theirs]
-        self.reference = Runner(source, [*self.probes, *self.choices], spanned=spanned, once=True)
+        self._sampled = {n: shape for n, shape in watch.sampled.items() if n in written and n not in self.outputs}
+        self.reference = Runner(
+            source, [*self.probes, *self.choices], spanned=spanned, sampled=self._sampled, once=True
+        )
         self._candidate: Runner | None = None
 
     @property
@@ -44,11 +48,17 @@ class Pair:
 
     def judge(self, feed: Feed, expected: Values, compared: Sequence[str]) -> tuple[Gaps, Gaps]:
         """The gap in each compared tensor, and those of them that are faults, first in the graph first."""
-        self._candidate = self._candidate or self._runner(self.result, self.probes, spanned=self._own_bends)
+        self._candidate = self._candidate or self._runner(
+            self.result, self.probes, spanned=self._own_bends, sampled=self._sampled
+        )
         actual = self._candidate(self._for_result(feed))
         if len(compared) == len(self.names):
             self._note_reached({**expected, **actual})
         gaps = self._gaps(expected, actual, compared)
+        if self._sampled and self._excess(gaps):  # what follows needs whole tensors
+            expected = self._runner(self.source, [*self.probes, *self.choices])(feed)
+            actual = self._runner(self.result, self.probes)(self._for_result(feed))
+            gaps = self._gaps(expected, actual, compared)
         held = {name: expected[name] for name in self.choices} if self._excess(gaps) else {}
         if held:
             actual = self._runner(self.result, self.probes, held)(self._for_result(feed) | held)

@@ -20,7 +20,7 @@ _DISCONTINUOUS = {
     *("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "QuantizeLinear", "DynamicQuantizeLinear"),
     *("ThresholdedRelu", "Shrink", "Mod"),
 }
-_MOST_PROBES = 2048
+_MOST_PROBES, _LARGEST_WHOLE = 2048, 1 << 16
 _MOST_PROBED_BYTES = 2 << 30
 
 
@@ -32,10 +32,12 @@ class Watch:
     choices: list[str] = field(default_factory=list)  # outputs of discontinuous operators
     grounds: set[str] = field(default_factory=set)  # what those operators read
     draws: set[str] = field(default_factory=set)  # the choices that are random
+    sampled: dict[str, tuple[int, ...]] = field(default_factory=dict)  # large results of convolutions, by shape
     tolerance: float = SINGLE_TOLERANCE
     jitter: float = 0.0
     excuses_rounding: bool = True  # what the source's own rounding could cause, unless the user set a tolerance
     needs_extremes: bool = False  # whether the models differ in more than linear layers
+    meets_inputs: bool = True  # whether they differ where no weights have mixed the inputs yet
     bends: list[Bend] = field(default_factory=list)  # where they differ
     numbers: list[float] = field(default_factory=list)  # that comparisons hold values against
     has_branches: bool = False
@@ -100,6 +102,9 @@ def watch_list(model: Model) -> Watch:
     step = 1 + max(len(regions) // _MOST_PROBES, sum(t.nbytes or 0 for t in regions) // _MOST_PROBED_BYTES)
     wanted = watch.grounds | {tensor.name for tensor in (*regions[::step], *model.graph.outputs)}
     watch.tensors = {name: made_by for name, made_by in watch.tensors.items() if name and name in wanted}
+    # A convolution acts alike at every inner place, so its borders and a few others show all of it.
+    large = (t for t in regions if t.producer and t.producer.op == "Conv" and (t.size or 0) > _LARGEST_WHOLE)
+    watch.sampled = {t.name: t.shape for t in large if t.name in watch.tensors and t.name not in watch.grounds}  # type: ignore[misc]
     nodes = [node for graph in model.graphs() for node in graph.nodes]
     if any(node.op == "Sigmoid" for node in nodes):
         watch.jitter = SIGMOID_JITTER

@@ -33,5 +33,6 @@ def open_session(
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # sessions take turns
     if once:
         options.enable_mem_pattern = options.enable_mem_reuse = options.enable_cpu_mem_arena = False
+        options.execution_order = ort.ExecutionOrder.PRIORITY_BASED  # the file's, so that a probe runs early
         options.add_session_config_entry("session.disable_prepacking", "1")
     return ort.InferenceSession(model, options, providers=list(providers), enable_fallback=False)

@@ -17,12 +17,14 @@ from onnxruntime import InferenceSession
 
 from onnxrep.errors import CannotCheck, first_line
 from onnxrep.graph import Model, Snapshot
+from onnxrep.graph.save import Payload, without
 from onnxrep.graph.session import open_session
-from onnxrep.graph.storage import byte_count
+from onnxrep.graph.storage import NUMPY_TYPES, byte_count, to_array
 from onnxrep.runtime.copies import as_single, has_doubles, with_oldest_versions
+from onnxrep.runtime.probes import add_extremes, add_samples
 
 LARGEST_TENSOR, LARGEST_EXPANSION = 4 << 30, 1 << 30
-_IN_MEMORY_BYTES = 1 << 20
+_IN_MEMORY_BYTES, _FED_BYTES = 8 << 20, 64 << 10
 _SIGNATURE = re.compile(r"(void |virtual )*onnxruntime::[\w:]+\([^()]*\)( const)?")  # of the C++ function that failed
 _FLOAT_TYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
 
@@ -30,7 +32,8 @@ _FLOAT_TYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "ten
 class Runner:
     """A session that also returns the tensors in `probes`, and is given those in `fed` instead of computing them.
 
-    Of those in `spanned` it returns only the two values that `extremes_of` reads.
+    Of those in `spanned` it returns only the two values that `extremes_of` reads, and of the probes whose shapes
+    are in `sampled` only the borders and a few inner places.
 
     An fp64 model that onnxruntime has no kernels for runs as an fp32 copy. Failures raise CannotCheck.
     """
@@ -42,6 +45,7 @@ class Runner:
         fed: Mapping[str, np.ndarray] | None = None,
         single: bool = False,
         spanned: Sequence[str] = (),
+        sampled: Mapping[str, Sequence[int]] | None = None,
         **session: Any,
     ) -> None:
         model = model.copy()
@@ -49,13 +53,16 @@ class Runner:
         weights = {tensor.name for tensor in (*graph.initializer, *(each.values for each in graph.sparse_initializer))}
         self.inputs = [info for info in graph.input if info.name not in weights]
         outputs = {info.name for info in graph.output}
-        probes = [*probes, *(end for name in spanned for end in _add_extremes(graph, name))]
-        graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(probes) if name not in outputs)
-        self.outputs = [info.name for info in graph.output]
+        probes = [*probes, *(end for name in spanned for end in add_extremes(graph, name))]
+        stand_ins = add_samples(graph, sampled) if sampled else {}
+        probes = [name for name in dict.fromkeys(probes) if name not in outputs]
+        self.outputs = [*(info.name for info in graph.output), *probes]
+        graph.output.extend(onnx.ValueInfoProto(name=stand_ins.get(name, name)) for name in probes)
         del graph.value_info[:]  # it may be stale, and onnxruntime plans its buffers by it
         if fed:
             _feed_instead(graph, fed)
         self._sessions: list[InferenceSession] = []
+        self._weights: dict[str, Payload] = {}  # fed at each call
         errors = []
         for copy, is_single in _ways_to_run(model, single):
             try:
@@ -74,6 +81,8 @@ class Runner:
         return self._sessions[0]
 
     def _open(self, model: Snapshot, options: Mapping[str, Any]) -> None:
+        if options.get("once"):
+            model, self._weights = _with_weights_as_inputs(model)
         try:
             if sum(map(byte_count, model.payloads.values())) < _IN_MEMORY_BYTES:
                 self._sessions.append(open_session(model.to_proto().SerializeToString(), **options))
@@ -90,31 +99,32 @@ class Runner:
 
     def __call__(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         feed = {name: _as_type(value, self._floats.get(name)) for name, value in feed.items()}
+        feed |= {name: to_array(weight) for name, weight in self._weights.items()}
         try:
             return dict(zip(self.outputs, self.session.run(None, feed)))
         except Exception as error:
             raise CannotCheck(_cause(error)) from None
 
 
+def _with_weights_as_inputs(model: Snapshot) -> tuple[Snapshot, dict[str, Payload]]:
+    """Large weights are then in memory only during a run, and are not copied on the way."""
+    graph = model.skeleton.graph
+    large = (t for t in graph.initializer if t.name in model.payloads and t.data_type in NUMPY_TYPES)
+    fed = {t.name: t for t in large if byte_count(model.payloads[t.name]) >= _FED_BYTES}
+    if not fed:
+        return model, {}
+    skeleton = without(model.skeleton, "graph")
+    skeleton.graph.CopyFrom(without(graph, "initializer", "input"))
+    skeleton.graph.initializer.extend(tensor for tensor in graph.initializer if tensor.name not in fed)
+    skeleton.graph.input.extend(info for info in graph.input if info.name not in fed)
+    skeleton.graph.input.extend(helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in fed.values())
+    rest = {name: payload for name, payload in model.payloads.items() if name not in fed}
+    return Snapshot(skeleton, rest), {name: model.payloads[name] for name in fed}
+
+
 def _close(sessions: list[InferenceSession], folder: Path) -> None:
     sessions.clear()  # Windows cannot delete the weights while they are mapped
     shutil.rmtree(folder, ignore_errors=True)
-
-
-def _add_extremes(graph: onnx.GraphProto, name: str) -> list[str]:
-    as_float, ends = f"{name} (float)", _extreme_names(name)
-    graph.node.append(helper.make_node("Cast", [name], [as_float], to=onnx.TensorProto.FLOAT))
-    graph.node.extend(helper.make_node(op, [as_float], [end]) for op, end in zip(("ReduceMin", "ReduceMax"), ends))
-    return ends
-
-
-def _extreme_names(name: str) -> list[str]:
-    return [f"{name} (lowest)", f"{name} (highest)"]
-
-
-def extremes_of(values: Mapping[str, Any], name: str) -> tuple[float, float]:
-    lowest, highest = (values[end] for end in _extreme_names(name))
-    return float(lowest.min(initial=np.inf)), float(highest.max(initial=-np.inf))
 
 
 def _ways_to_run(model: Snapshot, single: bool) -> Iterator[tuple[Snapshot, bool]]:

@@ -104,7 +104,7 @@ class Run:
         if self.reference is None or self._checked_at == (self.reference, len(self.driver.steps)):
             return
         from onnxrep.check import watch_list
-        from onnxrep.check.bends import is_plain
+        from onnxrep.check.bends import is_plain, meets_inputs
         from onnxrep.runtime.runner import require_runnable
 
         model, watch, own = self.model, watch_list(self.model), {each.name for each in self.select.own}
@@ -114,6 +114,7 @@ class Run:
         differing = [node for node in (*self.driver.removed, *made) if not is_plain(node)]
         if differing or own.intersection(self.driver.rewrites):
             watch.reach([model], differing)
+            watch.meets_inputs = bool(own) or meets_inputs(differing)
         try:
             require_runnable(model)
             self.checked = snapshot(model)
