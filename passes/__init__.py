@@ -23,9 +23,15 @@ def __getattr__(name: str) -> Pass:
     return getattr(import_module(f"onnxrep.passes.{_HOMES[name]}.{name}"), name)
 
 
-_DEFAULT_ORDER = """fold_constants remove_no_ops unwrap_norms simplify_reshapes merge_reshapes sum_before_reshape
+# Every pass in clean/ and merge/ is a default one. In each folder, these go first.
+_FIRST = """fold_constants remove_no_ops unwrap_norms simplify_reshapes merge_reshapes sum_before_reshape
     merge_branches fold_norms compose_chains fold_into_linear convolve_before_resize"""
-DEFAULT = tuple(map(__getattr__, _DEFAULT_ORDER.split()))
+DEFAULT = tuple(
+    __getattr__(name)
+    for kind in ("clean", "merge")
+    for name in dict.fromkeys([*_FIRST.split(), *_HOMES])
+    if _HOMES.get(name) == kind
+)
 
 
 @cache

@@ -31,9 +31,8 @@ class Step(NamedTuple):
 
 
 class Driver:
-    def __init__(self, model: Model, context: Context | None = None, lowerings: Sequence[Pass] = ()) -> None:
-        """`lowerings` are all that could mend the target's objections, whether or not they are run."""
-        self.model, self.context, self.lowerings = model, context or Context(), lowerings
+    def __init__(self, model: Model, context: Context | None = None) -> None:
+        self.model, self.context = model, context or Context()
         self.rewrites: Counter[str] = Counter()
         self.blocks: list[Block] = []
         self.steps: list[Step] = []
@@ -46,7 +45,7 @@ class Driver:
 
     def copy(self, model: Model | None = None) -> Driver:
         """With the same history. On another model, the refusals at this one's nodes no longer stand."""
-        other = Driver(model or self.model, self.context, self.lowerings)
+        other = Driver(model or self.model, self.context)
         other.rewrites, other.blocks, other.steps = self.rewrites.copy(), [*self.blocks], [*self.steps]
         other.left_out = self.left_out
         return other
@@ -129,6 +128,7 @@ class Driver:
     def _try(self, current: Pass, node: Node, draft: Draft) -> list[Node] | None:
         if self.most_steps is not None and self._has_stopped(current, self.most_steps):
             return None
+        lowerings = self.context.lowerings
         self._refusals.pop((current.name, node), None)
         try:
             results = current.rewrite(node, draft)
@@ -138,13 +138,13 @@ class Driver:
             if self.left_out and (step in self.left_out or step._replace(tensor=None) in self.left_out):
                 raise Refusal("its rewrite failed the check")
             results = [results] if isinstance(results, Tensor) else results
-            if self.lowerings and current.mends is not None:
-                require_progress(current, node, draft, self.lowerings)
-            elif self.lowerings:
-                require_no_harm(node, draft, results, self.lowerings)
+            if lowerings and current.mends is not None:
+                require_progress(current, node, draft, lowerings)
+            elif lowerings:
+                require_no_harm(node, draft, results, lowerings)
             edit = commit(draft, node, results)
         except Refusal as refusal:
-            if self.lowerings and current.mends is not None:
+            if lowerings and current.mends is not None:
                 self.not_lowered.setdefault(node, str(refusal))
             else:
                 self._refusals[current.name, node] = str(refusal)

@@ -49,7 +49,7 @@ def _lower(run: Run, driver: Driver) -> None:
 
 
 def _lower_a_copy(run: Run, copy: Model) -> None:
-    driver = Driver(copy, run.driver.context, lowerings())
+    driver = Driver(copy, run.driver.context)
     driver.run(run.select([each for each in DEFAULT if each.phase == Phase.CLEAN]))
     _lower(run, driver)
 

@@ -28,7 +28,7 @@ def _driver(model: Model, options: Options) -> Driver:
         return Driver(model)
     from onnxrep.targets.read import load_target
 
-    return Driver(model, Context(load_target(options.target), lowerings=lowerings()), lowerings())
+    return Driver(model, Context(load_target(options.target), lowerings=lowerings()))
 
 
 class Run:
