@@ -44,6 +44,7 @@ class Options:
     swap_rb: bool = False
     pixel_range: int | None = None
 
+    opset: int | None = None
     target: StrPath | None = None
     allow_illegal: bool = False
 
@@ -54,6 +55,7 @@ class Options:
     resample: str | None = None
     budget: float | None = None  # minutes
     int8_friendly: bool = False
+    int8: bool = False
 
     def __post_init__(self) -> None:
         require_kinds(**vars(self))
@@ -66,11 +68,12 @@ class Options:
         for name in ("tolerance", "max_drift", "budget"):
             if (number := getattr(self, name)) is not None and not number >= 0:
                 raise OnnxrepError(f"--{name.replace('_', '-')} must be zero or more")
-        is_fitted, fitting = self.calibrate is not None, "--calibrate, for --relu or --int8-friendly"
+        is_fitted, fitting = self.calibrate is not None, "--calibrate, for --relu, --int8 or --int8-friendly"
         for flag, is_given, needed, is_there in (
             ("--max-drift", self.max_drift is not None, "--relu", self.relu),
             ("--budget", self.budget is not None, "--relu --calibrate", self.relu and self.calibrate is not None),
-            ("--calibrate", self.calibrate is not None, "--relu or --int8-friendly", self.relu or self.int8_friendly),
+            ("--calibrate", self.calibrate is not None, "--relu, --int8 or --int8-friendly", self.fits),
+            ("--int8", self.int8, "--calibrate", is_fitted),
             ("--crop", self.crop is not None, fitting, is_fitted),
             ("--resample", self.resample is not None, fitting, is_fitted),
             ("--allow-illegal", self.allow_illegal, "--target", self.target is not None),
@@ -78,3 +81,12 @@ class Options:
         ):
             if is_given and not is_there:
                 raise OnnxrepError(f"{flag} has no effect without {needed}")
+
+    @property
+    def prepares_int8(self) -> bool:
+        return self.int8 or self.int8_friendly
+
+    @property
+    def fits(self) -> bool:
+        """Whether a stage runs the model on calibration samples."""
+        return self.relu or self.prepares_int8

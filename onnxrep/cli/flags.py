@@ -91,6 +91,7 @@ rewrite_flags = together(
         help="For a bare head: in pixels, finest level first; exp: in front for v3 and v4.",
     ),
     preprocessing_flags,
+    click.option("--opset", type=int, metavar="N", help="Write the result at this opset, higher or lower."),
     click.option("--target", metavar="NAME|FILE.toml", help="Lower to what this chip accepts, such as nnie."),
     click.option("--allow-illegal", is_flag=True, help="Write the result even if the target cannot run all of it."),
     click.option("--relu", is_flag=True, help="Replace SiLU and LeakyRelu with Relu. This is not exact."),
@@ -99,5 +100,6 @@ rewrite_flags = together(
     crop_flag,
     resample_flag,
     click.option("--budget", type=float, metavar="MINUTES", help="The time that --relu --calibrate may take."),
+    click.option("--int8", is_flag=True, help="Fit the model to --calibrate so that it keeps its accuracy in 8 bits."),
     click.option("--int8-friendly", is_flag=True, help="Rewrite, exactly, so that the model quantizes better."),
 )

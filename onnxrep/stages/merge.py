@@ -10,7 +10,7 @@ from onnxrep.stages.run import Run
 
 def merge(run: Run) -> None:
     run.apply([*DEFAULT, *(each for each in run.options.passes if each.exact and each.phase <= Phase.MERGE)])
-    if not run.options.int8_friendly:
+    if not run.options.prepares_int8:
         warn_of_extreme_centres(run.model, run.driver.blocks)
 
 

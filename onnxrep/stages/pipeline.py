@@ -35,7 +35,7 @@ STAGES = (
     Stage("own.approximate", lambda options: not all(each.exact for each in options.passes), exact=False),
     Stage("relu.swap_activations", lambda options: options.relu, exact=False),
     Stage("merge.merge_again", lambda options: options.relu),
-    Stage("int8.make_int8_friendly", lambda options: options.int8_friendly),
+    Stage("int8.make_int8_friendly", lambda options: options.prepares_int8),
     Stage("own.lower", lambda options: any(each.exact and each.phase > Phase.MERGE for each in options.passes)),
     Stage("lower.lower", lambda options: options.target is not None),
 )

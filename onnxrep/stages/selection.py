@@ -21,7 +21,7 @@ class Selection:
         if unknown and (unknown := unknown - {each.name for each in built_in()}):
             raise OnnxrepError(f"there is no pass {min(unknown)!r}; `onnxrep passes` lists them")
         optional = self.only - always
-        if optional and options.target is None and not (options.relu or options.int8_friendly):
+        if optional and options.target is None and not options.fits:
             raise OnnxrepError(f"the pass {min(optional)!r} runs only with --target, --relu or --int8-friendly")
 
     def __call__(self, offered: Sequence[Pass]) -> list[Pass]:

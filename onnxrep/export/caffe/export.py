@@ -64,7 +64,7 @@ def export_caffe(
     The other options are those of `fuse`, with `nnie` for the target. Nothing is written if an error is raised.
     """
     require_kinds(out_dir=out_dir, name=name, dump=dump, bgr=bgr, calibrate=calibrate)
-    fits_to_data = options.get("relu") or options.get("int8_friendly")
+    fits_to_data = any(map(options.get, ("relu", "int8", "int8_friendly")))
     options["target"] = options.get("target") or "nnie"
     asked = Options(**options, calibrate=calibrate if fits_to_data else None)
     folder, dumped = Path(out_dir), None if dump is None else Path(dump)

@@ -65,7 +65,7 @@ def share_preprocessing(model: Model, options: Options, trained_on_bgr: bool) ->
     swap = channels == 3 and steps.swap_rb == bool(trained_on_bgr)
     if Preprocessing.recorded(model):
         return Pixels((0.0,) * channels, steps.std[0], swap), options
-    if stated and (options.relu or options.int8_friendly):  # these run the model on pixels, so it must hold all
+    if stated and options.fits:  # these run the model on pixels, so it must hold all
         return Pixels((0.0,) * channels, 1.0 if stated.takes_levels else 255.0, swap), options
     divisor = min(max(map(abs, steps.std)), LARGEST_DIVISOR)
     rest = [std / divisor for std in steps.std]
