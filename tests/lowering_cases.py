@@ -299,7 +299,9 @@ lowers("wrap", lambda n: n.Pad(n.x, ints(0, 0, 0, 3, 0, 0, 0, 9), mode="wrap"), 
 refuses("huge reflection", lambda n: n.Pad(n.x, ints(0, 0, 0, 2**31, 0, 0, 0, 0), mode="reflect"), "too long to lower")
 refuses("wide edge", lambda n: n.Pad(n.x, ints(0, 0, 10**5, 0, 0, 0, 0, 0), mode="edge"), "would join 100,000 rows")
 refuses("huge stride", lambda n: pool(n, "MaxPool", 2, 2**40, [0, 0, 1, 1]), "in its strides is too large")
-refuses("huge input", lambda n: n.Reshape(n.x, ints(0, 0, 0, -1)), "too many elements", shape=tuple("abcdef"))
+refuses(
+    "huge input", lambda n: n.Reshape(n.x, ints(0, 0, 0, -1)), "needs sizes which are dynamic", shape=tuple("abcdef")
+)
 refuses("empty part", lambda n: n.Concat(*n.Split(n.x, ints(1, 0, 3), axis=1, outputs=3)[::-1], axis=1), "empty tensor")
 refuses("pad of ones", lambda n: n.Pad(n.x, ints(0, 0, 1, 1, 0, 0, 1, 1), 1.0), "other than zero")
 

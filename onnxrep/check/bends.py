@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxrep.graph import FLOATS, Node, Tensor
+from onnxrep.ops.traits import COMPARISONS, MEASURING, MOVING, RESIZES, SUMS, VIEWS, WEIGHTED
 
 FARTHEST = 1e9  # exporters write a bound past this for no bound
 _MARGIN = 0.05  # by which a value must pass a bound for a difference there to show
@@ -19,13 +20,8 @@ _KINKS = {
     "Gelu": (-6, 6),
     "HardSwish": (-3, 3),
 }
-COMPARISONS = frozenset({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
 # Any generic input shows all that they do.
-_LINEAR = frozenset({
-    *("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "AveragePool", "GlobalAveragePool", "Resize"),
-    *("Upsample", "Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split"),
-    *("Concat", "Gather", "Pad", "Expand", "ScatterND", "SpaceToDepth", "DepthToSpace", "Shape", "Size"),
-})  # fmt: skip
+_LINEAR = WEIGHTED | RESIZES | MOVING | VIEWS | MEASURING | {"BatchNormalization", "AveragePool", "GlobalAveragePool"}
 
 
 class Bend(NamedTuple):
@@ -42,7 +38,7 @@ class Bend(NamedTuple):
 
 def is_plain(node: Node) -> bool:
     """Whether ordinary inputs show all of it. A constant added on its own may be a guard that only extremes need."""
-    if node.op in ("Add", "Sub", "Sum") and not any(tensor.is_constant for tensor in node.inputs):
+    if node.op in SUMS and not any(tensor.is_constant for tensor in node.inputs):
         return True
     is_of_sizes = not node.bodies and all(t.is_constant or t.dtype not in FLOATS for t in (*node.inputs, *node.outputs))
     return node.op in _LINEAR or is_of_sizes or all(tensor.is_constant for tensor in node.outputs)

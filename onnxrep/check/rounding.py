@@ -10,6 +10,7 @@ from onnx import TensorProto, numpy_helper
 
 from onnxrep.graph import FLOATS, Snapshot
 from onnxrep.graph.storage import to_array
+from onnxrep.ops.traits import RESIZES
 from onnxrep.runtime.copies import messages
 
 DRAWS = 4
@@ -32,7 +33,7 @@ def nudged_model(model: Snapshot, draw: int) -> Snapshot:
     """Draws come in pairs of opposite sign, since a Relu passes on only one of the two."""
     model, rng, sign = model.copy(), np.random.default_rng(draw // 2), 1 - draw % 2 * 2
     graph = model.skeleton.graph
-    scales = {name for node in graph.node if node.op_type in ("Resize", "Upsample") for name in node.input[1:]}
+    scales = {name for node in graph.node if node.op_type in RESIZES for name in node.input[1:]}
     constants = (node for node in graph.node if node.op_type == "Constant" and node.output[0] in scales)
     fixed = [attribute.t for node in constants for attribute in node.attribute]
     for tensor in [each for each in messages(model.skeleton) if isinstance(each, TensorProto)]:

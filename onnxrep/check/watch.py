@@ -10,16 +10,9 @@ from onnx import FunctionProto, TensorProto
 from onnxrep.check.bends import Bend, bends_of, compared_numbers
 from onnxrep.check.compare import HALF_TOLERANCE, SIGMOID_JITTER, SINGLE_TOLERANCE
 from onnxrep.graph import FLOATS, Model, Node
-from onnxrep.graph.infer import RANDOM_OPS
 from onnxrep.graph.storage import NUMPY_TYPES
+from onnxrep.ops.traits import DISCONTINUOUS, RANDOM, RESIZES
 
-# A rounding error in their input can flip their result, after which even a right model gives other outputs.
-_DISCONTINUOUS = {
-    *("TopK", "ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "Unique"),
-    *("Sign", "Round", "Floor", "Ceil"),
-    *("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "QuantizeLinear", "DynamicQuantizeLinear"),
-    *("ThresholdedRelu", "Shrink", "Mod"),
-}
 _MOST_PROBES, _LARGEST_WHOLE = 2048, 1 << 16
 _MOST_PROBED_BYTES = 2 << 30
 
@@ -58,7 +51,7 @@ class Watch:
 
 
 def _may_size_by_floats(node: Node) -> bool:
-    settings = node.inputs[1:] if node.op in ("Resize", "Upsample") else node.inputs if node.op == "Range" else ()
+    settings = node.inputs[1:] if node.op in RESIZES else node.inputs if node.op == "Range" else ()
     return _truncates(node) or any(t.dtype in FLOATS and not t.is_constant for t in settings)
 
 
@@ -67,11 +60,11 @@ def _truncates(node: Node) -> bool:
 
 
 def is_random(node: Node) -> bool:
-    return node.op in RANDOM_OPS or (node.op == "Dropout" and node.argument(2, "training_mode", False) is not False)
+    return node.op in RANDOM or (node.op == "Dropout" and node.argument(2, "training_mode", False) is not False)
 
 
 def is_discontinuous(node: Node) -> bool:
-    jumps = _truncates(node) or node.op in _DISCONTINUOUS or (node.op == "MaxPool" and len(node.outputs) > 1)
+    jumps = _truncates(node) or node.op in DISCONTINUOUS or (node.op == "MaxPool" and len(node.outputs) > 1)
     jumps = jumps or (node.op == "GridSample" and node.attrs.get("mode") == "nearest")
     return is_random(node) or (jumps and any(t.dtype in FLOATS and not t.is_constant for t in node.inputs))
 

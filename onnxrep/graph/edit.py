@@ -115,7 +115,7 @@ def commit(draft: Builder, anchor: Node, results: Sequence[Tensor]) -> tuple[lis
         new = taken_over.get(new, new)
         old.producer = None
         if new.data is not None and new.name == _UNNAMED and not new.users:
-            old.data, old.cached, old.dims, old.is_constant = new.data, None, None, True
+            old.data, old.cached, old.symbolic, old.is_constant = new.data, None, None, True
             _adopt(old)
             continue
         if new.name == _UNNAMED and new.producer or old.pins and _can_rename(new, anchor):

@@ -10,21 +10,20 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from onnxrep.graph.dynamic_shapes import DYNAMIC_RULES
 from onnxrep.graph.evaluate import LARGEST_VALUE, NUMPY_OPS, CannotEvaluate, evaluate
-from onnxrep.graph.ir import Graph, Node, Shape, Tensor
-from onnxrep.graph.shapes import MOST_AXES, SHAPE_RULES, as_shape
+from onnxrep.graph.ir import Graph, Node, Partial, Shape, Tensor
+from onnxrep.graph.shapes import SHAPE_RULES
+from onnxrep.graph.size import Size, product
 from onnxrep.graph.storage import NUMPY_TYPES, ONNX_TYPES
+from onnxrep.graph.symbolic import FOLLOWED_OPS, MOST_AXES, MOST_ENTRIES, as_sizes, follow
+from onnxrep.graph.traits import MEASURING, QUANTISING, RANDOM
 
-RANDOM_OPS = frozenset(
-    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
-)
 _UNRELIABLE = frozenset({"AveragePool", "Attention"})  # onnxruntime departs from the standard in their corner cases
-NEVER_CONSTANT = RANDOM_OPS | _UNRELIABLE | {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "Dropout"}
+NEVER_CONSTANT = RANDOM | _UNRELIABLE | QUANTISING | {"DequantizeLinear", "Dropout"}
 # Their result's size does not follow from their inputs' sizes, so it is inferred before they are computed.
 _EXPANDING = frozenset({"ConstantOfShape", "Expand", "Range", "Tile", "Pad"})
-_MOVES_DIMS = frozenset({"Gather", "Slice", "Squeeze", "Unsqueeze", "Reshape", "Identity"})
-_COMBINES_DIMS = frozenset({"Concat", "Add", "Sub", "Mul", "Div"})
-_SMALL = 256  # elements
+_LOSES_NAMES = frozenset({"Einsum"})  # ONNX's inference overlooks that it broadcasts
 
 
 def infer_graph(graph: Graph) -> None:
@@ -68,17 +67,12 @@ def _make_cast(node: Node) -> None:
 
 
 def declared(info: onnx.ValueInfoProto | None) -> tuple[int, Shape | None]:
+    """A dim_param is not read: exporters give one name to sizes that differ."""
     if info is None or not info.type.HasField("tensor_type"):
         return 0, None
-    return _from_type(info.type)
-
-
-def _from_type(kind: onnx.TypeProto, smallest: int = 1) -> tuple[int, Shape | None]:
-    tensor = kind.tensor_type
-    if not tensor.HasField("shape"):
-        return tensor.elem_type, None
-    sizes = (d.dim_value if d.HasField("dim_value") and d.dim_value >= smallest else None for d in tensor.shape.dim)
-    return tensor.elem_type, tuple(sizes)
+    tensor = info.type.tensor_type
+    sizes = tuple(d.dim_value if d.dim_value > 0 else None for d in tensor.shape.dim)
+    return tensor.elem_type, sizes if tensor.HasField("shape") else None
 
 
 def take_declared_rank(tensor: Tensor) -> None:
@@ -91,13 +85,14 @@ def _take_declared(node: Node) -> None:
         take_declared_rank(tensor)
 
 
-def _refine(tensor: Tensor, dtype: int, shape: Shape | None) -> None:
+def _refine(tensor: Tensor, dtype: int, sizes: Partial | None) -> None:
+    """What was known stays where the new sizes say less."""
     tensor.dtype = dtype or tensor.dtype
-    old = tensor.shape
-    if shape is not None and old is not None and old != shape and len(old) == len(shape):
-        shape = tuple(m if n is None else n for m, n in zip(old, shape))
-    if shape is not None:
-        tensor.shape = shape
+    if sizes is None or (old := tensor.sizes) == sizes:
+        return
+    if old is not None and len(old) == len(sizes):
+        sizes = tuple(m if n is None or (isinstance(n, Size) and isinstance(m, int)) else n for m, n in zip(old, sizes))
+    tensor.set_sizes(sizes)
 
 
 def _learn_input(node: Node) -> bool:
@@ -116,49 +111,33 @@ def _set_value(tensor: Tensor, value: np.ndarray) -> None:
     tensor.dtype, tensor.shape, tensor.cached, tensor.is_constant = ONNX_TYPES[value.dtype], value.shape, value, True
 
 
-def _set_dims(tensor: Tensor, dims: np.ndarray) -> None:
-    if np.isnan(dims).any():
-        tensor.dtype, tensor.shape, tensor.dims = TensorProto.INT64, dims.shape, dims
+def _set_symbolic(tensor: Tensor, dtype: int, value: np.ndarray) -> None:
+    if Size in map(type, value.flat):
+        tensor.dtype, tensor.shape, tensor.symbolic = dtype, value.shape, value
     else:
-        _set_value(tensor, dims.astype(np.int64))
+        _set_value(tensor, value.astype(NUMPY_TYPES[dtype]))
 
 
 def _compute_small(node: Node) -> bool:
-    """Shape arithmetic is computed at once, as far as it is static, since other shapes depend on it."""
+    """Shape arithmetic is computed at once, since other shapes depend on it."""
     op, inputs = node.op, node.inputs
-    if op == "Shape" and (shape := inputs[0].shape) is not None:
-        shape = shape[node.attrs.get("start") : node.attrs.get("end")]
-        if None in shape:
-            _set_dims(node.output, np.array(shape, np.float64))
-        else:
-            _set_value(node.output, np.array(shape, np.int64))
+    if op in MEASURING and (sizes := inputs[0].sizes) is not None:
+        measured = sizes[node.attrs.get("start") : node.attrs.get("end")] if op == "Shape" else product(sizes)
+        _set_symbolic(node.output, TensorProto.INT64, np.array(measured, object))
         return True
-    if op == "Size" and (size := inputs[0].size) is not None:
-        _set_value(node.output, np.array(size, np.int64))
-        return True
-    if op not in NUMPY_OPS or op in _EXPANDING:
+    for tensor in inputs:
+        if not tensor.is_constant:
+            result = follow(node) if tensor.symbolic is not None and op in FOLLOWED_OPS else None
+            if result is not None:
+                _set_symbolic(node.output, node.attrs["to"] if op == "Cast" else inputs[0].dtype, result)
+            return result is not None
+    if op not in NUMPY_OPS or op in _EXPANDING or any((tensor.size or 0) > MOST_ENTRIES for tensor in inputs):
         return False
-    values, partial = [], False
-    for i, tensor in enumerate(inputs):
-        if tensor.is_constant and (tensor.cached is not None or (tensor.size or 0) <= _SMALL):
-            value = tensor.value
-        elif tensor.dims is not None and (op in _COMBINES_DIMS or (i == 0 and op in (*_MOVES_DIMS, "Cast"))):
-            value, partial = tensor.dims, True
-        else:
-            return False
-        if value is None or value.size > _SMALL:
-            return False
-        values.append(value)
+    values = [tensor.value for tensor in inputs]
+    if any(value is None for value in values):
+        return False
     try:
-        if not partial:
-            _set_value(node.output, evaluate(node, values)[0])
-        elif op == "Cast" and node.attrs["to"] == TensorProto.INT64:
-            _set_dims(node.output, values[0])
-        elif op != "Cast" and not any((np.abs(v) >= 2**26).any() for v in values if op in _COMBINES_DIMS):
-            values = [v.astype(np.float64) for v in values] if op in _COMBINES_DIMS else values
-            _set_dims(node.output, np.trunc(evaluate(node, values)[0]))
-        else:
-            return False
+        _set_value(node.output, evaluate(node, values)[0])
     except CannotEvaluate:
         return False
     return True
@@ -167,8 +146,8 @@ def _compute_small(node: Node) -> bool:
 def _infer_types(node: Node) -> None:
     first = node.inputs[0] if node.inputs else None
     rule = SHAPE_RULES.get(node.op)
-    if rule and first and first.shape is not None and (len(node.outputs) == 1 or node.op == "MaxPool"):
-        shape = rule(node, first.shape)
+    if rule and first and (sizes := first.sizes) is not None and (len(node.outputs) == 1 or node.op == "MaxPool"):
+        shape = rule(node, sizes)
         if shape is not None:
             _require_sizes(shape)
             for tensor, dtype in zip(node.outputs, (first.dtype, TensorProto.INT64)):
@@ -176,26 +155,38 @@ def _infer_types(node: Node) -> None:
             return
     if node.op == "ConstantOfShape" and first:
         dtype = node.attrs["value"].data_type if "value" in node.attrs else TensorProto.FLOAT
-        _require_sizes(shape := as_shape(first))
+        _require_sizes(shape := as_sizes(first))
         _refine(node.output, dtype, shape)
         return
     if all(tensor.dtype or not tensor.name for tensor in node.inputs):
         for tensor, (dtype, shape) in zip(node.outputs, _ask_onnx(node)):
             _refine(tensor, dtype, shape)
+    if node.op in DYNAMIC_RULES and node.output.size is None and first and (sizes := first.sizes) is not None:
+        for tensor, shape in zip(node.outputs, DYNAMIC_RULES[node.op](node, sizes)):
+            _require_sizes(shape)
+            _refine(tensor, 0, shape)
     for tensor in node.outputs:
         if tensor.shape is None:
             take_declared_rank(tensor)
 
 
-def _require_sizes(shape: Shape | None) -> None:
-    if any(n is not None and (isinstance(n, bool | float) or not 0 <= n < 2**63) for n in shape or ()):
+def _require_sizes(shape: Partial | None) -> None:
+    if any(isinstance(n, bool | float) or (isinstance(n, int) and not 0 <= n < 2**63) for n in shape or ()):
         raise ValueError("no tensor has such a size")
 
 
-def _ask_onnx(node: Node) -> list[tuple[int, Shape | None]]:
+def _ask_onnx(node: Node) -> list[tuple[int, Partial | None]]:
+    """Each dynamic size goes in as a dim_param, and is known again where that comes out."""
     graph = node.graph
+    params: dict[Size, str] = {}
+    shapes = [
+        t.shape
+        if t.shape is None or None not in t.shape or node.op in _LOSES_NAMES
+        else tuple(params.setdefault(n, f"size{len(params)}") if isinstance(n, Size) else n for n in t.sizes or ())
+        for t in node.inputs
+    ]
     values = [t.value if t.is_constant and (t.size or 0) <= MOST_AXES else None for t in node.inputs]
-    facts = [(t.dtype, t.shape, None if v is None else v.tobytes()) for t, v in zip(node.inputs, values)]
+    facts = [(t.dtype, shape, None if v is None else v.tobytes()) for t, shape, v in zip(node.inputs, shapes, values)]
     # Nodes with equal attributes share one dictionary, which the memo keeps alive.
     key = (node.op, id(node.attrs), graph.opset, len(node.outputs), *facts)
     if key not in graph.model.inferred:
@@ -204,13 +195,23 @@ def _ask_onnx(node: Node) -> list[tuple[int, Shape | None]]:
         types = onnx.shape_inference.infer_node_outputs(
             onnx.defs.get_schema(node.op, graph.opset),
             helper.make_node(node.op, inputs, outputs, **node.attrs),
-            {name: helper.make_tensor_type_proto(t.dtype, t.shape) for name, t in zip(inputs, node.inputs) if name},
+            {name: helper.make_tensor_type_proto(*fact[:2]) for name, fact in zip(inputs, facts) if name},
             {name: numpy_helper.from_array(v, name) for name, v in zip(inputs, values) if v is not None},
             opset_imports=[helper.make_opsetid("", graph.opset)],
         )
-        found = [_from_type(types[name], smallest=0) if name in types else (0, None) for name in outputs]
+        found = [_from_type(types[name]) if name in types else (0, None) for name in outputs]
         graph.model.inferred[key] = found, node.attrs
-    return graph.model.inferred[key][0]
+    sizes = {param: size for size, param in params.items()}
+    return [
+        (dtype, shape and tuple(sizes.get(n) if isinstance(n, str) else n for n in shape))
+        for dtype, shape in graph.model.inferred[key][0]
+    ]
+
+
+def _from_type(kind: onnx.TypeProto) -> tuple[int, tuple[int | str, ...] | None]:
+    tensor = kind.tensor_type
+    sizes = (d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param for d in tensor.shape.dim)
+    return tensor.elem_type, tuple(sizes) if tensor.HasField("shape") else None
 
 
 def _infer_constness(node: Node) -> None:

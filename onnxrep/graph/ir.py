@@ -12,18 +12,19 @@ import onnx
 from onnx import TensorProto
 
 from onnxrep.graph.record import Kept
+from onnxrep.graph.size import Dim, Size, Sizes, named
 from onnxrep.graph.storage import NUMPY_TYPES, Data, Spool
 
 FLOATS = frozenset({TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE})
-RESHAPE_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")  # they keep the order of the elements
 Shape = tuple[int | None, ...]
+Partial = tuple[Dim | None, ...]  # sizes, with None where nothing is known
 
 
 class Tensor:
     """A value in the graph. `dtype` is an ONNX element type or 0, and `shape` holds None for what is dynamic."""
 
-    __slots__ = ("cached", "data", "dims", "dtype", "exact", "graph", "info", "is_constant", "kept", "name", "pins",
-                 "producer", "shape", "users")  # fmt: skip
+    __slots__ = ("_sizes", "cached", "data", "dtype", "exact", "graph", "info", "is_constant", "kept", "name", "pins",
+                 "producer", "shape", "symbolic", "users")  # fmt: skip
 
     def __init__(self, name: str, graph: Graph, dtype: int = 0, shape: Shape | None = None) -> None:
         self.name, self.graph, self.dtype, self.shape = name, graph, dtype, shape
@@ -35,7 +36,8 @@ class Tensor:
         self.data: Data | None = None
         self.cached: np.ndarray | None = None
         self.exact: np.ndarray | None = None  # the float64 that a new fp16 weight was rounded from
-        self.dims: np.ndarray | None = None  # the value of shape arithmetic, with NaN for dynamic entries
+        self.symbolic: np.ndarray | None = None  # the value of shape arithmetic that holds a dynamic size
+        self._sizes: Sizes | None = None
         self.info: onnx.ValueInfoProto | None = None  # as the file declares it
 
     def __repr__(self) -> str:
@@ -45,6 +47,22 @@ class Tensor:
     def value(self) -> np.ndarray | None:
         """The values of a constant, read or computed now; None for any other tensor. Never write to them."""
         return self.graph.model.value_of(self) if self.is_constant and self.cached is None else self.cached
+
+    @property
+    def sizes(self) -> Sizes | None:
+        """`shape` with a `Size` for each None. One that follows from no other has a name of its own."""
+        if self.shape is None or None not in self.shape:
+            return self.shape  # type: ignore[return-value]
+        if self._sizes is None:
+            self.set_sizes(self.shape)
+        return self._sizes
+
+    def set_sizes(self, sizes: Partial) -> None:
+        if None in sizes or Size in map(type, sizes):
+            self._sizes = tuple(named(f"{self.name}[{i}]") if n is None else n for i, n in enumerate(sizes))
+            self.shape = tuple(None if isinstance(n, Size) else n for n in sizes)
+        else:
+            self.shape, self._sizes = sizes, None  # type: ignore[assignment]
 
     @property
     def rank(self) -> int | None:

@@ -1,59 +1,66 @@
-"""Output shapes of the common operators, which ONNX's own inference gives slowly or not at all."""
+"""Output sizes of the common operators, which ONNX's own inference gives slowly or not at all."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import isnan, prod
+from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from onnxrep.errors import Refusal
 from onnxrep.graph.evaluate import clamped
-from onnxrep.graph.ir import Node, Shape, Tensor
-from onnxrep.graph.window import pad_widths, rounded_up_extent, slice_windows, window
+from onnxrep.graph.ir import Node, Partial
+from onnxrep.graph.resize import Resize
+from onnxrep.graph.size import Dim, Size, Sizes, broadcast_size, exact_quotient, larger, lowest, product, smaller
+from onnxrep.graph.symbolic import INDEX_TYPES, as_sizes, symbolic_value
+from onnxrep.graph.traits import ACTIVATIONS, POOLS, RESIZES, SUMS
+from onnxrep.graph.window import rounded_up_extent, slice_windows, window
 
 # A rule returns None to leave the node to ONNX's inference.
-Rule = Callable[[Node, Shape], Shape | None]
-MOST_AXES = 64
+Rule = Callable[[Node, Sizes], Partial | None]
+_ENDLESS = 2**31 - 1  # exporters write this or more for a Slice to the end
 
 
-def broadcast(*shapes: Shape | None) -> Shape | None:
-    result: Shape = ()
+def broadcast(*shapes: Partial | None) -> Partial | None:
+    result: Partial = ()
     for shape in shapes:
         if shape is None:
             return None
-        if shape != result:
+        if not result:
+            result = shape
+        elif shape != result:
             a, b = (1,) * (len(shape) - len(result)) + result, (1,) * (len(result) - len(shape)) + shape
-            if any(m not in (1, None, n) and n not in (1, None) for m, n in zip(a, b)):
-                raise ValueError("the shapes do not broadcast")
-            result = tuple(n if m == 1 or (m is None and n != 1) else m for m, n in zip(a, b))
+            result = tuple(map(_broadcast, a, b))
     return result
 
 
-def as_shape(tensor: Tensor) -> Shape | None:
-    """What is known of a tensor that holds a shape."""
-    if tensor.shape is None or len(tensor.shape) != 1 or tensor.shape[0] is None or tensor.shape[0] > MOST_AXES:
-        return None
-    if (value := tensor.value) is not None:
-        return tuple(value.tolist())
-    if tensor.dims is not None:
-        return tuple(None if isnan(n) else int(n) for n in tensor.dims.tolist())
-    return (None,) * tensor.shape[0]
+def _broadcast(a: Dim | None, b: Dim | None) -> Dim | None:
+    if a is None or b is None:
+        return next((n for n in (a, b) if isinstance(n, int) and n != 1), None)
+    return broadcast_size(a, b)
 
 
-def _windowed(node: Node, shape: Shape) -> Shape | None:
-    channels = (node.inputs[1].shape or (None,))[0] if node.op == "Conv" else shape[1]
+def _windowed(node: Node, shape: Sizes) -> Partial | None:
+    channels, attrs = (node.inputs[1].sizes or (None,))[0] if node.op == "Conv" else shape[1], node.attrs
     try:
         axes = window(node)
     except Refusal:
-        return (shape[0], channels, *[None] * (len(shape) - 2))
-    rounds_up = node.attrs.get("ceil_mode")
-    extents = [a.size and (rounded_up_extent(a, a.size) if rounds_up else a.extent(a.size)) for a in axes]
-    return (shape[0], channels, *extents)
+        is_same = node.op == "Conv" and attrs.get("auto_pad", "").startswith("SAME")
+        strides = attrs.get("strides", ()) if is_same and set(attrs.get("dilations", ())) <= {1} else ()
+        extents = [(n - 1) // step + 1 if isinstance(n, Size) else None for n, step in zip(shape[2:], strides)]
+        return (shape[0], channels, *extents, *[None] * (len(shape) - 2 - len(extents)))
+    extent = _rounded_up if attrs.get("ceil_mode") else lambda axis, n: axis.extent(n)
+    return (shape[0], channels, *(n and extent(axis, n) for axis, n in zip(axes, shape[2:])))
 
 
-def _transposed(node: Node, shape: Shape) -> Shape | None:
+def _rounded_up(axis: Any, size: Dim) -> Dim | None:
+    if isinstance(size, int):
+        return rounded_up_extent(axis, size)
+    may_start_in_padding = axis.after + axis.stride > axis.span
+    return None if may_start_in_padding else axis.extent(size + axis.stride - 1)
+
+
+def _transposed(node: Node, shape: Sizes) -> Partial | None:
     """Under auto_pad, onnxruntime and the standard differ once output_padding or a stride past the kernel comes in."""
     attrs, weight = node.attrs, node.inputs[1].shape or (None, None)
     overlaps = all(size and size >= stride for size, stride in zip(weight[2:], attrs.get("strides", ())))
@@ -62,55 +69,101 @@ def _transposed(node: Node, shape: Shape) -> Shape | None:
     return (shape[0], weight[1] and weight[1] * attrs.get("group", 1), *[None] * (len(shape) - 2))
 
 
-def _resize(node: Node, shape: Shape) -> Shape | None:
+def _resize(node: Node, shape: Sizes) -> Partial | None:
+    resize, given = Resize.of(node), None
+    if resize.sizes and resize.stretches:
+        given = as_sizes(resize.sizes)
+    elif resize.scales:
+        given = tuple(_scaled(shape[a], s, resize.crops) for a, s in zip(resize.axes, resize.scales, strict=True))
+    if given is None:
+        return None
+    found = dict(zip(resize.axes, given, strict=True))
+    return tuple(found.get(axis, n) for axis, n in enumerate(shape))
+
+
+def _scaled(size: Dim, scale: float, crops: bool) -> Dim | None:
     """A side times a scale, such as 20 times 0.7, may round down to another size in float32 than in float64."""
-    scales = node.argument(1 if node.op == "Upsample" or node.graph.opset < 11 else 2, "scales")
-    if not scales or all(float(scale).is_integer() for scale in scales):
-        return None
-    result = list(shape)
-    is_cropped = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
-    for axis, scale in zip(node.attrs.get("axes", range(len(shape))), scales, strict=True):
-        sizes = {int(kind(n) * kind(scale)) for kind in (np.float32, np.float64) if (n := shape[axis])}
-        result[axis] = sizes.pop() if len(sizes) == 1 and not is_cropped else None
-    return tuple(result)
+    times, over = float(scale).as_integer_ratio()
+    if isinstance(size, Size):
+        return size * times // over if 1 in (times, over) and not crops else None
+    sizes = {int(kind(size) * kind(scale)) for kind in (np.float32, np.float64)}
+    return sizes.pop() if len(sizes) == 1 and (over == 1 or not crops) else None
 
 
-def _reshape(node: Node, shape: Shape) -> Shape | None:
-    target = as_shape(node.inputs[1])
-    if target is None:
+def _reshape(node: Node, shape: Sizes) -> Partial | None:
+    given = as_sizes(node.inputs[1])
+    if given is None:
         return None
-    copied = set() if node.attrs.get("allowzero") else {i for i, n in enumerate(target) if n == 0}
+    copied = set() if node.attrs.get("allowzero") else {i for i, n in enumerate(given) if n == 0}
+    target = [None if isinstance(n, Size) and not _is_positive(n, shape) else n for n in given]
     have = [n for i, n in enumerate(shape) if i not in copied]
-    want = [n for i, n in enumerate(target) if i not in copied and n != -1]
-    rest = None if None in have or None in want else prod(have) // prod(want)  # type: ignore[arg-type]
+    want: list[Any] = [n for i, n in enumerate(target) if i not in copied and n != -1]
+    rest = None if None in want or -1 not in target else product(have) // product(want)
     return tuple(shape[i] if i in copied else rest if n == -1 else n for i, n in enumerate(target))
 
 
-def _concat(node: Node, shape: Shape) -> Shape | None:
-    shapes = [tensor.shape for tensor in node.inputs if tensor.shape is not None]
+def _is_positive(size: Size, shape: Sizes) -> bool:
+    """A computed entry that came to 0 or -1 would not mean a size. A factor of the input's sizes does not."""
+    if lowest(size, least=1) >= 1 or size in shape:
+        return True
+    return size.key[-1][1] > 0 and exact_quotient(product(shape), size) is not None
+
+
+def _concat(node: Node, shape: Sizes) -> Partial | None:
+    shapes = [sizes for tensor in node.inputs if (sizes := tensor.sizes) is not None]
     if len(shapes) < len(node.inputs):
         return None
     columns, axis = list(zip(*shapes, strict=True)), node.attrs["axis"]
-    result = [next((n for n in column if n is not None), None) for column in columns]
-    result[axis] = None if None in columns[axis] else sum(columns[axis])
+    result = [next((n for n in column if isinstance(n, int)), column[0]) for column in columns]
+    result[axis] = sum(columns[axis])
     return tuple(result)
 
 
-def _slice(node: Node, shape: Shape) -> Shape | None:
+def _slice(node: Node, shape: Sizes) -> Partial | None:
     windows = slice_windows(node, len(shape))
     if windows is not None:
-        return tuple(n and len(range(n)[clamped(w, n)]) for w, n in zip(windows, shape))
-    axes = node.argument(3, "axes")
-    cut = range(len(shape)) if axes is None else [axis % len(shape) for axis in axes]
-    return tuple(None if i in cut else n for i, n in enumerate(shape))
+        return tuple(
+            len(range(n)[clamped(w, n)]) if isinstance(n, int) else _sliced(n, w.start or 0, w.stop, w.step or 1)
+            for w, n in zip(windows, shape)
+        )
+    starts, ends = (as_sizes(tensor) for tensor in node.inputs[1:3])
+    axes = node.argument(3, "axes", range(len(starts or shape)))
+    if axes is None:
+        return (None,) * len(shape)
+    result: list[Dim | None] = list(shape)
+    steps = node.argument(4, "steps", [1] * len(axes))
+    for i, axis in enumerate(axes):
+        start, end = (starts[i], ends[i]) if starts and ends else (None, None)
+        result[axis] = None if start is None or end is None or not steps else _sliced(shape[axis], start, end, steps[i])
+    return tuple(result)
 
 
-def _pad(node: Node, shape: Shape) -> Shape | None:
-    widths = pad_widths(node, len(shape))
-    return widths and tuple(None if n is None else n + sum(w) for n, w in zip(shape, widths)) or None
+def _sliced(size: Dim, start: Dim, end: Dim | None, step: int) -> Dim | None:
+    def place(index: Dim) -> Dim | None:
+        if isinstance(index, Size):
+            return index if lowest(index) >= 0 else None
+        return (
+            size if index >= _ENDLESS else 0 if index <= -_ENDLESS else index if index >= 0 else larger(size + index, 0)
+        )
+
+    if step < 0:
+        return size if start == step == -1 and isinstance(end, int) and end <= -_ENDLESS else None
+    first, last = place(start), size if end is None else place(end)
+    return None if first is None or last is None else larger((smaller(last, size) - first - 1) // step + 1, 0)
 
 
-def _unsqueeze(node: Node, shape: Shape) -> Shape | None:
+def _pad(node: Node, shape: Sizes) -> Partial | None:
+    pads = as_sizes(node.inputs[1]) if node.input(1) else node.attrs.get("pads")
+    axes = node.argument(3, "axes", range(len(shape)))
+    if pads is None or axes is None or None in pads:
+        return None
+    result: list[Any] = list(shape)
+    for i, axis in enumerate(axes):
+        result[axis] = result[axis] + pads[i] + pads[i + len(axes)]
+    return tuple(result) or None
+
+
+def _unsqueeze(node: Node, shape: Sizes) -> Partial | None:
     axes = node.argument(1, "axes")
     if not isinstance(axes, list | tuple):
         return None
@@ -120,32 +173,25 @@ def _unsqueeze(node: Node, shape: Shape) -> Shape | None:
     return tuple(result)
 
 
-def _range(node: Node, shape: Shape) -> Shape | None:
-    values = [tensor.value for tensor in node.inputs]
-    if node.inputs[0].dtype not in (TensorProto.INT64, TensorProto.INT32):
+def _range(node: Node, shape: Sizes) -> Partial | None:
+    if node.inputs[0].dtype not in INDEX_TYPES:
         return None
-    known = [value.item() for value in values if value is not None]
-    return (len(range(*known)) if len(known) == 3 else None,)
-
-
-def _same(node: Node, shape: Shape) -> Shape:
-    return shape
-
-
-def _elementwise(node: Node, shape: Shape) -> Shape | None:
-    return broadcast(*(tensor.shape for tensor in node.inputs))
+    start, limit, step = (None if (value := symbolic_value(t)) is None else value.item() for t in node.inputs)
+    if start is None or limit is None or not isinstance(step, int):
+        return (None,)
+    return (larger(-((start - limit) // step), 0),)
 
 
 # These give one output, of their first input's type, and a MaxPool its indices too.
 SHAPE_RULES: dict[str, Rule] = {
-    **dict.fromkeys(("BatchNormalization", "Relu", "Sigmoid", "Identity", "ScatterND", "Clip", "PRelu"), _same),
-    **dict.fromkeys(("LeakyRelu", "HardSigmoid", "HardSwish", "Tanh", "Erf", "Sqrt", "Neg", "Softmax"), _same),
-    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Sum"), _elementwise),
-    **dict.fromkeys(("Conv", "MaxPool", "AveragePool", "LpPool"), _windowed),
-    **dict.fromkeys(("Resize", "Upsample"), _resize),
+    **dict.fromkeys(ACTIVATIONS | {"Erf", "Sqrt", "Neg", "PRelu", "Identity"}, lambda node, shape: shape),
+    **dict.fromkeys(("BatchNormalization", "Softmax", "ScatterND"), lambda node, shape: shape),
+    **dict.fromkeys(SUMS | {"Mul", "Div"}, lambda node, shape: broadcast(*(t.sizes for t in node.inputs))),
+    **dict.fromkeys(POOLS | {"Conv", "LpPool"}, _windowed),
+    **dict.fromkeys(RESIZES, _resize),
     "Concat": _concat,
     "ConvTranspose": _transposed,
-    "Expand": lambda node, shape: broadcast(shape, as_shape(node.inputs[1])),
+    "Expand": lambda node, shape: broadcast(shape, as_sizes(node.inputs[1])),
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,

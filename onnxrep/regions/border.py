@@ -17,16 +17,16 @@ from onnx import TensorProto
 
 from onnxrep.algebra import Cost, diagonal
 from onnxrep.graph import FLOATS, Node, Tensor
-from onnxrep.graph.evaluate import CannotEvaluate, compute
+from onnxrep.graph.evaluate import NUMPY_OPS, CannotEvaluate, compute
+from onnxrep.ops.traits import MEASURING, MOVING
 from onnxrep.regions.path import Path, layout
 
 BORDER_OPS = frozenset({"ScatterND", "Concat", "Where", "Add"})
-_MOVES = frozenset({"ScatterND", "Concat", "Where", "Pad", "Slice", "Expand", "Tile", "Gather", "Reshape", "Transpose"})
 _ARITHMETIC = ("Add", "Sub", "Mul")
 # Sums and products count as moves where they hold a mask or a border; `_is_affine` keeps them linear.
-_DATA_OPS = _MOVES | {"Identity", "Squeeze", "Unsqueeze", *_ARITHMETIC}
+_DATA_OPS = MOVING.intersection(NUMPY_OPS) | {"Where", *_ARITHMETIC}
 # Piecewise linear in the sizes, so a size beyond their constants shows how they act at every larger one.
-_SIZE_OPS = _DATA_OPS | {"Shape", "Size", "Neg", "Cast", "Range", "ConstantOfShape", "Equal", "Less", "Greater"}
+_SIZE_OPS = _DATA_OPS | MEASURING | {"Neg", "Cast", "Range", "ConstantOfShape", "Equal", "Less", "Greater"}
 _MOST_NODES, _MOST_SOURCES, _MOST_ELEMENTS, _LONGEST_PROBE = 4096, 12, 1 << 26, 1024
 _FIRST_TAG, _DEEPEST_MASK = 1 << 20, 4
 
@@ -86,7 +86,7 @@ def _regions(target: Tensor) -> Iterator[tuple[Tensor, list[Node]]]:
 def _is_affine(node: Node) -> bool:
     data = [tensor for tensor in node.inputs if tensor.dtype in FLOATS and not tensor.is_constant]
     if node.output.dtype not in FLOATS:
-        return node.op in _SIZE_OPS and (not data or node.op in ("Shape", "Size"))
+        return node.op in _SIZE_OPS and (not data or node.op in MEASURING)
     if node.op == "Cast":
         return node.inputs[0].dtype == node.output.dtype
     return node.op == "ConstantOfShape" or (node.op in _DATA_OPS and (node.op != "Mul" or len(data) < 2))

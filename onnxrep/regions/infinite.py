@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from onnxrep.graph import FLOATS, Node, Tensor
+from onnxrep.ops.traits import WEIGHTED
 
-_STOPS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Softmax"})
+_STOPS = WEIGHTED | {"Sigmoid", "HardSigmoid", "Tanh", "Erf", "Softmax"}
 _SEARCHED_TENSORS = 32
 
 

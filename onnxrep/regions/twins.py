@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from onnxrep.graph import Node, Tensor
+from onnxrep.ops.traits import RESHAPES
 
-_REPEATED_OPS = frozenset({"Cast", "Pad", "Relu", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"})
+_REPEATED_OPS = RESHAPES | {"Cast", "Pad", "Relu", "Transpose"}
 _DEEPEST, _LARGEST_SETTING = 2, 16
 
 

@@ -11,11 +11,12 @@ import onnx
 
 from onnxrep.errors import CannotCheck, OnnxrepError
 from onnxrep.graph import Model, Node, Snapshot, Tensor, snapshot
+from onnxrep.ops.traits import SUMS
 from onnxrep.runtime.images import ImageInput
 from onnxrep.runtime.runner import Runner
 
 FAINT = 0.07  # docs/eval.md has the responses of published models
-_AFFINE = frozenset({"Conv", "BatchNormalization", "Add", "Sub", "Sum", "Identity", "Cast", "Pad", "Concat"})
+_AFFINE = SUMS | {"Conv", "BatchNormalization", "Identity", "Cast", "Pad", "Concat"}
 
 
 def require_plausible_range(model: Model, form: ImageInput) -> None:

@@ -7,14 +7,14 @@ from math import prod
 from typing import Any, Literal, NamedTuple
 
 from onnxrep.graph import Node, Tensor
+from onnxrep.ops.traits import ARITHMETIC, CONVOLUTIONS, POOLS
 from onnxrep.regions.pointwise import mean_dwarfs_spread, scale_and_shift
 from onnxrep.targets.geometry import axes_of, caffe_extent, overhang, pooled_extent
-from onnxrep.targets.sizes import shapes_around
+from onnxrep.targets.sizes import sizes_around
 
 Operands = Literal["same_shape", "scalar", "per_channel", "gate"]
 Objection = Callable[[Node, Any], str | None]
-CONVOLUTIONS, POOLS = ("Conv", "ConvTranspose"), ("MaxPool", "AveragePool")
-WINDOWED = CONVOLUTIONS + POOLS
+WINDOWED = CONVOLUTIONS | POOLS
 _OPERANDS_IN_WORDS = {
     "same_shape": "a second computed tensor",
     "scalar": "a constant",
@@ -148,7 +148,7 @@ def plain(node: Node, _: bool) -> str | None:
     return None if is_plain and has_row else "it is not a plain fully connected layer"
 
 
-@constraint(list[Operands], ["Add", "Sub", "Mul", "Div", "Sum", "Mean", "Max", "Min", "Pow", "PRelu"])
+@constraint(list[Operands], ARITHMETIC)
 def operands(node: Node, allowed: list[str]) -> str | None:
     kind = operand_kind(node)
     return None if kind in allowed else f"the target has no {node.op} with {_OPERANDS_IN_WORDS[kind]}"
@@ -186,7 +186,7 @@ def _is_per_channel(tensor: Tensor, shape: tuple[int | None, ...], batch: int | 
 @constraint(bool, ["Concat", "Split", "Softmax", "Flatten", "Reshape", "Transpose"])
 def keeps_batch(node: Node, _: bool) -> str | None:
     if node.op == "Reshape":
-        before, after = shapes_around([node])
+        before, after = sizes_around([node])
         keeps = before[:1] == after[:1]
     elif node.op == "Transpose":
         keeps = order_of(node)[0] == 0

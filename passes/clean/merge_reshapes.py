@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from onnxrep.graph import Node, Tensor
-from onnxrep.graph.ir import RESHAPE_OPS
+from onnxrep.ops.traits import RESHAPES
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.rule import Phase, rule
 
@@ -17,6 +17,6 @@ def merge_reshapes(node: Node, new: Draft) -> Tensor | None:
     no dimension from its input.
     """
     first, shape = node.inputs[0].private_producer, node.inputs[1].value
-    if first is None or first.op not in RESHAPE_OPS or node.output.kept:
+    if first is None or first.op not in RESHAPES or node.output.kept:
         return None
     return new.like(node, first.inputs[0]) if shape is not None and shape.all() else None

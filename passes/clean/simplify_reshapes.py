@@ -3,7 +3,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxrep.graph import Node, Tensor
-from onnxrep.graph.shapes import as_shape
+from onnxrep.graph.symbolic import as_sizes
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.rule import Phase, rule
 
@@ -17,7 +17,8 @@ def simplify_reshapes(node: Node, new: Draft) -> Tensor | None:
 
     The size stays dynamic, and the Shape no longer keeps `x` from being merged.
     """
-    target = None if node.inputs[1].is_constant or node.output.kept else as_shape(node.inputs[1])
-    if target is None or target.count(None) != 1 or any(size is not None and size < 1 for size in target):
+    sizes = None if node.inputs[1].is_constant or node.output.kept else as_sizes(node.inputs[1])
+    fixed = [size for size in sizes or () if isinstance(size, int)]
+    if sizes is None or len(sizes) != len(fixed) + 1 or any(size < 1 for size in fixed):
         return None
-    return new.like(node, node.inputs[0], np.array([size or -1 for size in target], np.int64))
+    return new.like(node, node.inputs[0], np.array([size if size in fixed else -1 for size in sizes], np.int64))

@@ -1,10 +1,9 @@
 from __future__ import annotations
 
-from onnxrep.errors import Refusal
 from onnxrep.graph import Node, Tensor
+from onnxrep.graph.symbolic import as_sizes
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.lowering import lowering
-from onnxrep.targets.sizes import sizes_of, stand_in
 
 
 @lowering(["Add", "Sub", "Mul", "Div"], mends=(), looks_back=True)
@@ -20,10 +19,8 @@ def drop_expands(node: Node, new: Draft) -> Tensor | None:
         expand = expanded.producer
         if expand is None or expand.op != "Expand" or not new.context.target.objections(expand):
             continue
-        try:
-            shape = stand_in(other)
-            sizes = sizes_of(expand.inputs[1], {other: shape}).tolist()
-        except Refusal:
+        shape, sizes = other.sizes, as_sizes(expand.inputs[1])
+        if shape is None or sizes is None:
             continue
         if len(sizes) <= len(shape) and all(size in (1, own) for size, own in zip(sizes[::-1], shape[::-1])):
             return new.like(node, *(other, expand.inputs[0])[:: 1 if place else -1])

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from onnxrep.algebra import Axis
 from onnxrep.graph import Node, Tensor
-from onnxrep.graph.ir import RESHAPE_OPS
 from onnxrep.graph.window import window
+from onnxrep.ops.traits import RESHAPES
 from onnxrep.regions import weights_of
 from onnxrep.rewrite.build import convolution, reshaped
 from onnxrep.rewrite.context import Draft
@@ -12,7 +12,7 @@ from onnxrep.rewrite.lowering import lowering
 _ACTIVATIONS = ("Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "Tanh")
 
 
-@lowering(RESHAPE_OPS, mends=(), looks_back=True)
+@lowering(RESHAPES, mends=(), looks_back=True)
 def lower_conv_1d(node: Node, new: Draft) -> Tensor | None:
     """Run 1-D convolutions between two reshapes on an image that is one pixel wide.
 
@@ -28,7 +28,7 @@ def lower_conv_1d(node: Node, new: Draft) -> Tensor | None:
         x = step.inputs[0]
     if not any(step.op == "Conv" and "spatial_axes" in new.context.target.objections(step) for step in steps):
         return None
-    if not (x.producer and x.producer.op in RESHAPE_OPS and x.shape and last.shape) or None in x.shape[1:]:
+    if not (x.producer and x.producer.op in RESHAPES and x.shape and last.shape) or None in x.shape[1:]:
         return None
     y = reshaped(new, x, [*x.shape[1:], 1])
     for step in steps:

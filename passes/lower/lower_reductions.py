@@ -7,13 +7,13 @@ import numpy as np
 from onnxrep.algebra import Affine, Axis
 from onnxrep.errors import Refusal
 from onnxrep.graph import Node, Tensor
-from onnxrep.graph.ir import RESHAPE_OPS
+from onnxrep.ops.traits import RESHAPES
 from onnxrep.regions.path import layout
 from onnxrep.rewrite.build import DYNAMIC, layer_of, power, reshaped, scaled
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.lowering import lowering
 from onnxrep.targets.constraints import reduced_axes
-from onnxrep.targets.sizes import shapes_around
+from onnxrep.targets.sizes import sizes_around
 
 _SUMS = ("ReduceSum", "ReduceL2")
 
@@ -87,7 +87,7 @@ def _largest_channel(new: Draft, x: Tensor, channels: int) -> Tensor:
 
 
 def _only_joins_pixels(node: Node, reduction: str) -> bool:
-    if node.op in RESHAPE_OPS:
-        before, after = shapes_around([node])
+    if node.op in RESHAPES:
+        before, after = sizes_around([node])
         return len(before) > 2 and before[:2] == after[:2]
     return node.op == reduction and min(reduced_axes(node), default=0) >= 2

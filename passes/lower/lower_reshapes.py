@@ -1,15 +1,15 @@
 from __future__ import annotations
 
 from onnxrep.graph import Node, Tensor
-from onnxrep.graph.ir import RESHAPE_OPS
+from onnxrep.ops.traits import RESHAPES
 from onnxrep.rewrite.build import reshaped
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.lowering import lowering
-from onnxrep.targets.sizes import chain_into, is_stand_in, shapes_around
+from onnxrep.targets.sizes import chain_into, sizes_around
 from onnxrep.targets.target import OPERATOR
 
 
-@lowering(RESHAPE_OPS, mends=(OPERATOR, "output_ranks", "constant_parameters"), looks_back=True)
+@lowering(RESHAPES, mends=(OPERATOR, "output_ranks", "constant_parameters"), looks_back=True)
 def lower_reshapes(node: Node, new: Draft) -> Tensor | None:
     """Turn a run of Reshape, Flatten, Squeeze and Unsqueeze into one Flatten or one Reshape with a constant shape.
 
@@ -18,12 +18,12 @@ def lower_reshapes(node: Node, new: Draft) -> Tensor | None:
 
     The batch must stay the first axis, and may be dynamic.
     """
-    chain = chain_into(node, RESHAPE_OPS)
+    chain = chain_into(node, RESHAPES)
     if not any(map(new.context.target.objections, chain)):
         return None
-    x, (before, after) = chain[0].inputs[0], shapes_around(chain)
+    x, (before, after) = chain[0].inputs[0], sizes_around(chain)
     if before == after:
         return x
     if before[:1] != after[:1] or len(after) < 2:
         return None
-    return reshaped(new, x, [None if is_stand_in(size) and not x.size else size for size in after[1:]])
+    return reshaped(new, x, [size if isinstance(size, int) else None for size in after[1:]])

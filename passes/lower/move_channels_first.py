@@ -5,25 +5,22 @@ from collections import deque
 import numpy as np
 
 from onnxrep.graph import Node, Tensor
+from onnxrep.ops.resize import Resize
+from onnxrep.ops.traits import ARITHMETIC, RESIZES, UNARY
 from onnxrep.regions import weights_of
-from onnxrep.regions.resize import RESIZE_OPS
 from onnxrep.rewrite.build import reduced
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.lowering import lowering
 from onnxrep.targets.constraints import axis_of, operand_kind, order_of, reduced_axes
 
 _TO_FIRST, _TO_LAST = [0, 3, 1, 2], [0, 2, 3, 1]
-_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Sum", "Max", "Min", "PRelu")
-_ACTIVATIONS = (
-    *("Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Swish", "Tanh", "Softplus", "Mish", "Elu"),
-    *("Selu", "Gelu", "Abs", "Neg", "Exp", "Log", "Sqrt", "Reciprocal"),
-)
-_PASSED = frozenset({*_ARITHMETIC, *_ACTIVATIONS, "Concat"})
+_ARITHMETIC = ARITHMETIC - {"Mean", "Pow"}
+_PASSED = frozenset({*_ARITHMETIC, *UNARY, "Concat"})
 _REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax")
 _FARTHEST = 64  # nodes
 
 
-@lowering([*_PASSED, *_REDUCTIONS, *RESIZE_OPS, "Transpose"], mends=(), sinks=True)
+@lowering([*_PASSED, *_REDUCTIONS, *RESIZES, "Transpose"], mends=(), sinks=True)
 def move_channels_first(node: Node, new: Draft) -> Tensor | None:
     """Compute in NCHW what an export from TensorFlow does in NHWC.
 
@@ -52,7 +49,7 @@ def move_channels_first(node: Node, new: Draft) -> Tensor | None:
         return None
     if node.op in _REDUCTIONS:
         y = reduced(new, node.op, _first(new, x), [2, 3], node.attrs.get("keepdims", 1))
-    elif node.op in RESIZE_OPS:
+    elif node.op in RESIZES:
         sizes = (
             each.value[_TO_FIRST] if each.value is not None and each.size == 4 else each for each in node.inputs[1:]
         )
@@ -89,9 +86,8 @@ def _needs_channels_first(node: Node, new: Draft) -> bool:
     if node.op in _REDUCTIONS:
         return reduced_axes(node) == [1, 2]
     before, after = node.inputs[0].shape or (), node.output.shape or ()
-    if node.op in RESIZE_OPS:
-        crops = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
-        is_plain = not crops and not {"axes", "scales"} & set(node.attrs) and len(after) == 4
+    if node.op in RESIZES:
+        is_plain = not Resize.of(node).crops and not {"axes", "scales"} & set(node.attrs) and len(after) == 4
         is_fixed = all(each.is_constant or not each.name for each in node.inputs[1:])
         return is_plain and is_fixed and before[3] == (after[3] or 0) and before[1] != (after[1] or 0)
     is_of_constant = node.op in _ARITHMETIC and operand_kind(node) == "constant"
@@ -100,7 +96,7 @@ def _needs_channels_first(node: Node, new: Draft) -> bool:
 
 def _follows_transposes(node: Node) -> bool:
     """Whether moving it takes no new Transpose, but for a gate's, which is only a Reshape."""
-    if node.op in _ACTIVATIONS:
+    if node.op in UNARY:
         return _source(node.inputs[0]) is not None
     others = [each for each in node.inputs if each.is_constant or not _source(each)]
     if node.op == "Concat" or len(others) == len(node.inputs):
@@ -118,7 +114,7 @@ def _leads_to_a_gain(node: Node, new: Draft) -> bool:
         if current.op in _ARITHMETIC and "operands" in new.context.target.objections(current):
             return True
         if (
-            current.op in (*_REDUCTIONS, *RESIZE_OPS)
+            current.op in (*_REDUCTIONS, *RESIZES)
             and current.inputs[0].rank == 4
             and _needs_channels_first(current, new)
         ):

@@ -8,9 +8,10 @@ import numpy as np
 from onnxrep.algebra import Affine, Cost, CostModel, stack
 from onnxrep.errors import Refusal
 from onnxrep.graph import Node, Tensor
+from onnxrep.ops.traits import RESIZES
 from onnxrep.regions import POINTWISE_OPS
 from onnxrep.regions.lift import lift
-from onnxrep.regions.resize import RESIZE_OPS, repeated_like, repetition
+from onnxrep.regions.resize import repeated_like, repetition
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.rule import rule
 
@@ -33,7 +34,7 @@ def convolve_before_resize(node: Node, new: Draft) -> Tensor | None:
     source = node.inputs[0]
     join = source.producer
     is_concat = join is not None and join.op == "Concat" and join.attrs["axis"] % (source.rank or 1) == 1
-    if source.pins or source.graph is not node.graph or not join or not (is_concat or join.op in RESIZE_OPS):
+    if source.pins or source.graph is not node.graph or not join or not (is_concat or join.op in RESIZES):
         return None
     parts = join.inputs if is_concat else [source]
     factors = [(repetition(part.producer) or 1) if part is source or part.sole_user else 1 for part in parts]
