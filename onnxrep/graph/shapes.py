@@ -47,7 +47,7 @@ def _windowed(node: Node, shape: Sizes) -> Partial | None:
     except Refusal:
         is_same = node.op == "Conv" and attrs.get("auto_pad", "").startswith("SAME")
         strides = attrs.get("strides", ()) if is_same and set(attrs.get("dilations", ())) <= {1} else ()
-        extents = [(n - 1) // step + 1 if isinstance(n, Size) else None for n, step in zip(shape[2:], strides)]
+        extents = [(n - 1) // step + 1 for n, step in zip(shape[2:], strides) if node.inputs[0].size is None]
         return (shape[0], channels, *extents, *[None] * (len(shape) - 2 - len(extents)))
     extent = _rounded_up if attrs.get("ceil_mode") else lambda axis, n: axis.extent(n)
     return (shape[0], channels, *(n and extent(axis, n) for axis, n in zip(axes, shape[2:])))
@@ -139,17 +139,20 @@ def _slice(node: Node, shape: Sizes) -> Partial | None:
 
 
 def _sliced(size: Dim, start: Dim, end: Dim | None, step: int) -> Dim | None:
-    def place(index: Dim) -> Dim | None:
-        if isinstance(index, Size):
-            return index if lowest(index) >= 0 else None
-        return (
-            size if index >= _ENDLESS else 0 if index <= -_ENDLESS else index if index >= 0 else larger(size + index, 0)
-        )
-
     if step < 0:
         return size if start == step == -1 and isinstance(end, int) and end <= -_ENDLESS else None
-    first, last = place(start), size if end is None else place(end)
-    return None if first is None or last is None else larger((smaller(last, size) - first - 1) // step + 1, 0)
+    last = size if end is None else smaller(_place(end, size), size)
+    return larger((last - _place(start, size) - 1) // step + 1, 0)
+
+
+def _place(index: Dim, size: Dim) -> Dim:
+    """A negative index counts from the end."""
+    if isinstance(index, int) and abs(index) >= _ENDLESS:
+        return size if index > 0 else 0
+    if lowest(index) >= 0:
+        return index
+    is_negative = smaller(larger(-index, 0), 1)
+    return larger(index + size * is_negative, 0)
 
 
 def _pad(node: Node, shape: Sizes) -> Partial | None:

@@ -67,8 +67,11 @@ def chain_into(node: Node, ops: Collection[str], longest: int = 8) -> list[Node]
 
 def _reaching(size: Dim, least: int, names: dict[Size, int]) -> dict[Size, int]:
     free = names_in(size) - names.keys()
-    found = bisect_left(_SAMPLES, least, key=lambda n: size_at(size, names | dict.fromkeys(free, n)) or 0)
-    return dict.fromkeys(free, found)
+
+    def size_with(n: int) -> int:
+        return size_at(size, names | dict.fromkeys(free, n)) or 0
+
+    return dict.fromkeys(free, bisect_left(_SAMPLES, least, key=size_with))
 
 
 def _require_followed(node: Node) -> None:
