@@ -229,4 +229,4 @@ def _parts(atom: Atom) -> int:
 def _written(atom: Atom) -> str:
     if atom[0] == "name":
         return atom[2]
-    return "({}) // {}".format(*_arguments(atom)) if atom[0] == "floor" else f"{atom[0]}{tuple(_arguments(atom))}"
+    return "floor(({}) / {})".format(*_arguments(atom)) if atom[0] == "floor" else f"{atom[0]}{tuple(_arguments(atom))}"
