@@ -10,10 +10,10 @@ from onnxrep.algebra.rounding import LosesTerm, is_guard, require_shift_survives
 from onnxrep.errors import Refusal
 from onnxrep.graph import Node, Tensor
 from onnxrep.ops.linear import Linear
-from onnxrep.ops.traits import RESHAPES, SUMS, WEIGHTED
+from onnxrep.ops.traits import RESHAPES, RESIZES, SUMS, WEIGHTED
 from onnxrep.regions import POINTWISE_OPS, foldable, per_channel, scale_and_shift, weights_of
 from onnxrep.regions.path import epsilon
-from onnxrep.regions.resize import RESIZE_OPS, repetition
+from onnxrep.regions.resize import repetition
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.rule import rule
 
@@ -202,7 +202,7 @@ _THROUGH: dict[str, Callable[[Draft, Node, np.ndarray, np.ndarray, int], Tensor]
     **dict.fromkeys(SUMS, _sum),
     **dict.fromkeys(RESHAPES, _reshape),
     **dict.fromkeys(("AveragePool", "GlobalAveragePool", "MaxPool", "Relu", "LeakyRelu"), _commuting),
-    **dict.fromkeys(RESIZE_OPS, _resize),
+    **dict.fromkeys(RESIZES, _resize),
     "Cast": _widening,
     "Concat": _concat,
     "Transpose": _transpose,
