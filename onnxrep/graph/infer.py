@@ -88,9 +88,9 @@ def _take_declared(node: Node) -> None:
 def _refine(tensor: Tensor, dtype: int, sizes: Partial | None) -> None:
     """What was known stays where the new sizes say less."""
     tensor.dtype = dtype or tensor.dtype
-    if sizes is None or (old := tensor.sizes) == sizes:
+    if sizes is None or tensor.shape == sizes:
         return
-    if old is not None and len(old) == len(sizes):
+    if tensor.shape is not None and len(old := tensor.sizes or ()) == len(sizes):
         sizes = tuple(m if n is None or (isinstance(n, Size) and isinstance(m, int)) else n for m, n in zip(old, sizes))
     tensor.set_sizes(sizes)
 
@@ -131,11 +131,14 @@ def _compute_small(node: Node) -> bool:
             if result is not None:
                 _set_symbolic(node.output, node.attrs["to"] if op == "Cast" else inputs[0].dtype, result)
             return result is not None
-    if op not in NUMPY_OPS or op in _EXPANDING or any((tensor.size or 0) > MOST_ENTRIES for tensor in inputs):
+    if op not in NUMPY_OPS or op in _EXPANDING:
         return False
-    values = [tensor.value for tensor in inputs]
-    if any(value is None for value in values):
-        return False
+    values = []
+    for tensor in inputs:
+        value = tensor.value if tensor.cached is None and (tensor.size or 0) <= MOST_ENTRIES else tensor.cached
+        if value is None or value.size > MOST_ENTRIES:
+            return False
+        values.append(value)
     try:
         _set_value(node.output, evaluate(node, values)[0])
     except CannotEvaluate:
