@@ -49,7 +49,7 @@ class Unmerged:
 
 @dataclass
 class Illegal:
-    """A node that the target cannot run."""
+    """A node that the target cannot run, or runs on the CPU."""
 
     node: str
     op: str
@@ -127,6 +127,7 @@ class Report:
     drift: Drift | None = None  # None unless activations were swapped
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    fallbacks: list[Illegal] | None = None  # the nodes that the target would run on the CPU; None without a target
 
     def to_dict(self) -> dict[str, Any]:
         return plain(self)

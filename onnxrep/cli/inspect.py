@@ -22,7 +22,9 @@ FEW_NAMES, WORST_LAYERS = 4, 10
 @shape_flag("--input-shape", "Count a dynamic input at this size.")
 @click.option("--outputs", multiple=True, callback=names, metavar="A,B", help="Count only what these tensors need.")
 @click.option("--cut-head", is_flag=True, help="Count a detector up to its last convolutions.")
-@click.option("--target", metavar="NAME|FILE.toml", help="List what this chip, such as nnie, cannot run.")
+@click.option(
+    "--target", metavar="NAME|FILE.toml", help="List what this chip, such as rk3588, cannot run or leaves to the CPU."
+)
 @click.option("--int8", is_flag=True, help="Simulate 8 bits, and rank the layers by the error they cause.")
 @click.option("--calibrate", metavar="DIR|FILE.npz", help="For --int8: unlabelled images like those it will see.")
 @crop_flag
@@ -86,13 +88,14 @@ def _show_blocks(result: Inspection, prefix: str, in_full: bool) -> None:
 
 
 def _show_legality(result: Inspection, prefix: str, in_full: bool) -> None:
-    from onnxrep.present.inspection import by_obstacle, legality
+    from onnxrep.present.inspection import by_obstacle, legality, on_the_cpu
 
-    if result.illegal is not None:
-        say()
-        say(prefix + legality(result.illegal))
-        for obstacle, nodes in by_obstacle(result.illegal).items():
-            _show_names(f"{len(nodes):,}, because {obstacle}", nodes, in_full)
+    for verdict, entries in ((legality, result.illegal), (on_the_cpu, result.fallbacks or None)):
+        if entries is not None:
+            say()
+            say(prefix + verdict(entries))
+            for obstacle, nodes in by_obstacle(entries).items():
+                _show_names(f"{len(nodes):,}, because {obstacle}", nodes, in_full)
 
 
 def _show_int8(result: Inspection, prefix: str, in_full: bool) -> None:

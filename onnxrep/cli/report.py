@@ -16,6 +16,8 @@ def show_report(report: Report, as_json: bool, quiet: bool, verbose: bool) -> No
         _show_text(report, verbose)
     for warning in report.warnings:
         say(f"warning: {warning}", err=True)
+    for entry in report.fallbacks or ():
+        say(f"on the CPU: {entry}", err=True)
     for entry in report.illegal or ():
         say(f"illegal: {entry}", err=True)
 

@@ -41,6 +41,7 @@ class Inspection:
     int8: Int8Simulation | None = None  # None unless asked for
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    fallbacks: list[Illegal] | None = None  # the nodes that the target would run on the CPU; None without a target
 
     def to_dict(self) -> dict[str, Any]:
         return plain(self)
@@ -72,7 +73,7 @@ def inspect(
     if not int8 and (calibrate is not None or preprocessing or crop or resample):
         raise OnnxrepError("--calibrate and the flags that describe its images have no effect without --int8")
     if target is not None:
-        from onnxrep.targets.legality import illegal_nodes
+        from onnxrep.targets.legality import fallback_nodes, illegal_nodes
         from onnxrep.targets.read import load_target
 
         chip = load_target(target)
@@ -86,7 +87,7 @@ def inspect(
             shapes = comparable_shapes(model, lineup)
             result = _counted(name, model, shapes)
             if target is not None:
-                result.illegal = illegal_nodes(model, chip)
+                result.illegal, result.fallbacks = illegal_nodes(model, chip), fallback_nodes(model, chip)
             if calibrate is not None:
                 from onnxrep.fit.int8.simulate import simulate_int8
                 from onnxrep.runtime.calibration import calibration_samples

@@ -90,3 +90,7 @@ def by_obstacle(entries: Sequence[Illegal]) -> dict[str, list[str]]:
 def legality(entries: Sequence[Illegal]) -> str:
     count = len(entries)
     return f"The target cannot run {count:,} of the nodes as they are." if count else "The target can run every node."
+
+
+def on_the_cpu(entries: Sequence[Illegal]) -> str:
+    return f"The target would run {len(entries):,} of the nodes on the CPU."

@@ -1,8 +1,8 @@
-"""The driver's veto: no rewrite may leave a node that the target cannot run and no lowering mends."""
+"""The driver's veto: no rewrite may take a node off the accelerator, unless a lowering brings it back."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from onnxrep.errors import Refusal
@@ -10,6 +10,7 @@ from onnxrep.graph import Node, Tensor
 from onnxrep.rewrite.context import Context, Draft, Lowering
 
 _LONGEST_CHAIN, _MOST_REPLACED = 6, 64
+Objections = Callable[[Node], Mapping[str, str]]
 
 
 class Forbidden(Refusal):
@@ -17,13 +18,18 @@ class Forbidden(Refusal):
 
 
 def require_progress(lowering: Lowering, node: Node, draft: Draft, lowerings: Sequence[Lowering]) -> None:
-    """What a lowering leaves must be another's to mend."""
+    """What a lowering leaves must be another's to mend. Only what could not run at all may be left to the CPU."""
+    target = draft.context.target
     for drafted in draft.nodes:
-        for key, reason in draft.context.target.objections(drafted).items():
+        for key, reason in target.obstacles(drafted).items():
             if drafted.op == node.op and lowering.answers(drafted, key):
                 raise Refusal(reason)
             if not any(other.answers(drafted, key) for other in lowerings):
                 raise Refusal(f"the {drafted.op} to replace it would be illegal too: {reason}")
+    if target.fallbacks and not any(map(target.obstacles, _replaced(node, draft, ()))):
+        for drafted in draft.nodes:
+            if not _lowers(drafted, target.objections, draft.context, lowerings, _LONGEST_CHAIN):
+                raise Refusal(f"the {drafted.op} to replace it would not run on the accelerator either")
 
 
 def require_no_harm(node: Node, draft: Draft, results: Sequence[Tensor], lowerings: Sequence[Lowering]) -> None:
@@ -45,24 +51,29 @@ def built_legally(new: Draft, build: Callable[[Draft], Tensor], replaced: Sequen
 
 
 def _require_no_worse(
-    added: Iterable[Node], replaced: Iterable[Node], context: Context, lowerings: Sequence[Lowering]
+    added: Sequence[Node], replaced: Iterable[Node], context: Context, lowerings: Sequence[Lowering]
 ) -> None:
-    stuck = next((each for each in added if not _lowers(each, context, lowerings, _LONGEST_CHAIN)), None)
-    if stuck and all(_lowers(each, context, lowerings, _LONGEST_CHAIN) for each in replaced):
-        reason = next(iter(context.target.objections(stuck).values()))
-        raise Forbidden(f"the target could not run the {stuck.op} that would result: {reason}")
+    target, outcomes = context.target, {"could not run the {}": context.target.obstacles}
+    if target.fallbacks:
+        outcomes["would leave to the CPU the {}"], replaced = target.objections, list(replaced)
+    for outcome, objections in outcomes.items():
+        stuck = next((n for n in added if not _lowers(n, objections, context, lowerings, _LONGEST_CHAIN)), None)
+        if stuck and all(_lowers(n, objections, context, lowerings, _LONGEST_CHAIN) for n in replaced):
+            reason = next(iter(objections(stuck).values()))
+            raise Forbidden(f"the target {outcome.format(stuck.op)} that would result: {reason}")
 
 
-def _lowers(node: Node, context: Context, lowerings: Sequence[Lowering], depth: int) -> bool:
+def _lowers(node: Node, objections: Objections, context: Context, lowerings: Sequence[Lowering], depth: int) -> bool:
     """Whether it is legal, or a chain of lowerings would make it so. They are tried on drafts that are thrown away."""
-    objections = context.target.objections(node)
-    for each in lowerings if objections and depth else ():
-        if any(each.answers(node, key) for key in objections):
+    found = objections(node)
+    for each in lowerings if found and depth else ():
+        if any(each.answers(node, key) for key in found):
             trial = Draft(node.graph, context, {})
             with suppress(Refusal):
-                if each.rewrite(node, trial) and all(_lowers(n, context, lowerings, depth - 1) for n in trial.nodes):
+                rest = (_lowers(n, objections, context, lowerings, depth - 1) for n in trial.nodes)
+                if each.rewrite(node, trial) and all(rest):
                     return True
-    return not objections
+    return not found
 
 
 def _replaced(anchor: Node, draft: Draft, results: Sequence[Tensor]) -> Iterator[Node]:

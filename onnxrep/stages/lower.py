@@ -12,7 +12,7 @@ from onnxrep.regions import LIFTED_OPS, SUM_OPS
 from onnxrep.rewrite.driver import Driver
 from onnxrep.rewrite.rule import Phase
 from onnxrep.stages.run import Run
-from onnxrep.targets.legality import illegal_nodes
+from onnxrep.targets.legality import fallback_nodes, illegal_nodes
 
 _MERGEABLE = LIFTED_OPS | SUM_OPS | {"Concat"}
 
@@ -28,6 +28,7 @@ def lower(run: Run) -> None:
         stranded = (node for node in graph.nodes if any(each.answers(node, key) for key in target.objections(node)))
         refusals |= dict.fromkeys(stranded, f"--only or --skip leaves out {each.name}")
     run.report.illegal = illegal_nodes(model, target, refusals, partial(_lower_a_copy, run))
+    run.report.fallbacks = fallback_nodes(model, target, refusals)
     if not run.report.illegal:
         model.notes.append(f"Lowered for {target.name}: every node is legal.")
     if count := sum(node.op == "Mul" and Activation.at(node) is not None for node in graph.nodes):

@@ -1,9 +1,9 @@
-"""The nodes that a target cannot run, each with its reason and the flag that would help."""
+"""The nodes that a target cannot run, or runs on the CPU, each with its reason and the flag that would help."""
 
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 
 from onnxrep.errors import OnnxrepError
@@ -14,6 +14,7 @@ from onnxrep.targets.target import Target
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm")
 _TRIAL_SIDES = (224, 32)
 _MOST_NAMED = 16
+_FIX_SIZES = "--input-shape fixes the dynamic sizes"
 
 
 def illegal_nodes(
@@ -23,19 +24,43 @@ def illegal_nodes(
     rewrite: Callable[[Model], object] | None = None,
 ) -> list[Illegal]:
     """In the graph's order. `refusals` says why a node could not be lowered, and `rewrite` is what was tried."""
-    graph = model.graph
-    reasons = {node: next(iter(found.values())) for node in graph.nodes if (found := target.objections(node))}
+    reasons = _reasons(model, target.obstacles, refusals)
+    cured = _legal_at_fixed_sizes(model, target, reasons, rewrite)
+    hints = _cuts(model, reasons.keys() - cured) if len(cured) < len(reasons) else {}
+    hints |= dict.fromkeys(cured, _FIX_SIZES)
+    return [*_entries(reasons, hints), *_of_the_model(model, target)]
+
+
+def fallback_nodes(model: Model, target: Target, refusals: Mapping[Node, str] | None = None) -> list[Illegal]:
+    """Those that build, but run on the CPU."""
+    reasons = _reasons(model, lambda node: {} if target.obstacles(node) else target.fallback(node), refusals)
+    return _entries(reasons, _cuts(model, reasons) if reasons else {})
+
+
+def _reasons(
+    model: Model, objections: Callable[[Node], Mapping[str, str]], refusals: Mapping[Node, str] | None
+) -> dict[Node, str]:
+    reasons = {node: next(iter(found.values())) for node in model.graph.nodes if (found := objections(node))}
     for node, refusal in (refusals or {}).items():
         if node in reasons and reasons[node] not in refusal:
             reasons[node] += f", and {refusal}"
-    cured = _legal_at_fixed_sizes(model, target, reasons, rewrite)
-    hints = _cuts(model, reasons.keys() - cured) if len(cured) < len(reasons) else {}
-    hints |= dict.fromkeys(cured, "--input-shape fixes the dynamic sizes")
-    illegal = [Illegal(n.label, n.op.removeprefix("::"), reason, hints.get(n, "")) for n, reason in reasons.items()]
+    return reasons
+
+
+def _entries(reasons: Mapping[Node, str], hints: Mapping[Node, str]) -> list[Illegal]:
+    return [Illegal(n.label, n.op.removeprefix("::"), reason, hints.get(n, "")) for n, reason in reasons.items()]
+
+
+def _of_the_model(model: Model, target: Target) -> Iterator[Illegal]:
+    graph = model.graph
     for what, tensors, hint in (("inputs", graph.inputs, ""), ("outputs", graph.outputs, "--outputs keeps fewer")):
         if len(tensors) > (most := target.limits.get(f"max_{what}", len(tensors))):
-            illegal.append(Illegal("the model", what, f"it has {len(tensors)}, and the target's limit is {most}", hint))
-    return illegal
+            yield Illegal("the model", what, f"it has {len(tensors)}, and the target's limit is {most}", hint)
+    if graph.opset > (most := target.limits.get("max_opset", graph.opset)):
+        yield Illegal("the model", "opset", f"it is of opset {graph.opset}, and the target's highest is {most}")
+    for x in graph.inputs if target.limits.get("fixed_sizes") else ():
+        if x.size is None:
+            yield Illegal(x.name, "input", "the target needs fixed sizes", _FIX_SIZES)
 
 
 def _legal_at_fixed_sizes(
@@ -53,7 +78,7 @@ def _legal_at_fixed_sizes(
             trial = load(snapshot(model), sizes)
             if rewrite:
                 rewrite(trial)
-            still = {x.name for node in trial.graph.nodes if target.objections(node) for x in node.outputs}
+            still = {x.name for node in trial.graph.nodes if target.obstacles(node) for x in node.outputs}
             left = {node for node in left if any(x.name in still for x in node.outputs)}
     return suspects - left
 

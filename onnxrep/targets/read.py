@@ -33,9 +33,15 @@ _SECTIONS = {
     "allow_unlisted": bool,
     "limits": dict,
     "operators": dict,
+    "fallbacks": dict,
     "costs": dict,
 }
-_LIMITS = {"types": list[_TYPES], "ranks": list[int], "max_width": int, "max_inputs": int, "max_outputs": int}
+_LIMITS = {
+    "types": list[_TYPES],
+    "ranks": list[int],
+    "fixed_sizes": bool,
+    **dict.fromkeys(("max_width", "max_inputs", "max_outputs", "max_opset"), int),
+}
 _COSTS = {"traffic": float, "grouped": float, "channel_multiple": int, "activations": dict}
 _IN_WORDS = {
     float: "a number",
@@ -63,18 +69,24 @@ def load_target(name_or_path: StrPath, _extended_by: tuple[Path, ...] = ()) -> T
     _require_table(content, _SECTIONS, f"in {path}")
     _require_table(content.get("limits", {}), _LIMITS, f"in [limits] of {path}")
     base = load_target(content["extends"], (*_extended_by, path.resolve())) if "extends" in content else Target("")
-    operators = dict(base.operators)
-    known = {schema.name for schema in onnx.defs.get_all_schemas()}
-    for op, entry in content.get("operators", {}).items():
-        if "::" not in op:
-            _require_known(op, known, f"in [operators] of {path}")
-        operators[op] = _operator(op, entry, operators.get(op), f"for {op} in {path}")
+    operators, fallbacks = (_section(key, content, getattr(base, key), path) for key in ("operators", "fallbacks"))
     allow_unlisted = content.get("allow_unlisted", base.allow_unlisted)
     if not operators and not allow_unlisted:
         raise OnnxrepError(f"the target {path} allows nothing; list [operators], or set extends or allow_unlisted")
     limits = {**base.limits, **content.get("limits", {})}
     costs = _costs(content.get("costs", {}), base.costs, path)
-    return Target(path.stem, content.get("description", ""), allow_unlisted, limits, operators, costs)
+    return Target(path.stem, content.get("description", ""), allow_unlisted, limits, operators, costs, fallbacks)
+
+
+def _section(
+    key: str, content: Mapping[str, Any], inherited: Mapping[str, Constraints | str], path: Path
+) -> dict[str, Constraints | str]:
+    entries, known = dict(inherited), {schema.name for schema in onnx.defs.get_all_schemas()}
+    for op, entry in content.get(key, {}).items():
+        if "::" not in op:
+            _require_known(op, known, f"in [{key}] of {path}")
+        entries[op] = _operator(op, entry, entries.get(op), f"for {op} in {path}")
+    return entries
 
 
 def _costs(table: Mapping[str, Any], inherited: CostModel, path: Path) -> CostModel:
@@ -93,7 +105,8 @@ def _operator(op: str, entry: Any, inherited: Constraints | str | None, where: s
     if not isinstance(entry, dict):
         raise OnnxrepError(f"the entry {where} must be true, false, a reason in quotes or a table of constraints")
     kinds = {key: each.kind for key, each in CONSTRAINTS.items() if each.ops is None or op in each.ops}
-    _require_table(entry, kinds, where)
+    reasoned = {key: True for key, value in entry.items() if kinds.get(key) is bool and isinstance(value, str)}
+    _require_table(entry | reasoned, kinds, where)
     return {**inherited, **entry} if isinstance(inherited, Mapping) else entry
 
 

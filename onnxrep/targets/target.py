@@ -20,7 +20,10 @@ Constraints = Mapping[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """`operators` holds the constraints on each kind that is allowed, and the reason against each that is not."""
+    """`operators` holds the constraints on each kind that is allowed, and the reason against each that is not.
+
+    `fallbacks` says in the same way what stays on the accelerator. A node that fails only there runs on the CPU.
+    """
 
     name: str
     description: str = ""
@@ -28,26 +31,37 @@ class Target:
     limits: Mapping[str, Any] = field(default_factory=dict)
     operators: Mapping[str, Constraints | str] = field(default_factory=dict)
     costs: CostModel = field(default_factory=CostModel)
+    fallbacks: Mapping[str, Constraints | str] = field(default_factory=dict)
 
     def constraints(self, op: str) -> Constraints | None:
-        """None for a kind of node that the target lacks."""
-        entry = self.operators.get(op, {} if self.allow_unlisted and "::" not in op else "")
-        return None if isinstance(entry, str) else entry
+        """What keeps a kind of node on the accelerator. None for one that never runs there."""
+        to_build, to_stay = self._to_build(op), self.fallbacks.get(op, {})
+        return None if to_build is None or isinstance(to_stay, str) else {**to_build, **to_stay}
 
     def objections(self, node: Node) -> dict[str, str]:
-        """Why the node cannot run, by the key that says so. One that computes a constant never has to."""
+        """Why the node cannot run on the accelerator, by the key that says so: what lowerings are to mend."""
+        return self.obstacles(node) or self.fallback(node)
+
+    def obstacles(self, node: Node) -> dict[str, str]:
+        """Why the node cannot run at all. One that computes a constant never has to."""
         if all(tensor.is_constant for tensor in node.outputs):
             return {}
-        constraints = self.constraints(node.op)
+        constraints = self._to_build(node.op)
         found = {OPERATOR: self._why_missing(node.op)} if constraints is None else {}
-        found.update(self._tensor_objections(node))
-        for key, value in (constraints or {}).items():
-            try:
-                if value is not False and (reason := CONSTRAINTS[key].objection(node, value)):
-                    found[key] = reason
-            except Refusal as refusal:
-                found[key] = str(refusal)
-        return found
+        return found | dict(self._tensor_objections(node)) | _unmet(node, constraints or {})
+
+    def fallback(self, node: Node) -> dict[str, str]:
+        """Why the node would run on the CPU."""
+        entry = self.fallbacks.get(node.op)
+        if entry is None or all(tensor.is_constant for tensor in node.outputs):
+            return {}
+        if isinstance(entry, str):
+            return {OPERATOR: entry or f"the accelerator has no {node.op}"}
+        return _unmet(node, entry)
+
+    def _to_build(self, op: str) -> Constraints | None:
+        entry = self.operators.get(op, {} if self.allow_unlisted and "::" not in op else "")
+        return None if isinstance(entry, str) else entry
 
     def _why_missing(self, op: str) -> str:
         if "::" in op:
@@ -70,6 +84,18 @@ class Target:
                 yield "empty", "it works on an empty tensor"
             elif width and shape and len(shape) > 2 and (shape[-1] or 0) > width:
                 yield "max_width", f"it works on a tensor {shape[-1]} wide, and the target's limit is {width}"
+
+
+def _unmet(node: Node, constraints: Constraints) -> dict[str, str]:
+    """Text in the place of `true` is the target's own reason."""
+    found = {}
+    for key, value in constraints.items():
+        try:
+            if value is not False and (reason := CONSTRAINTS[key].objection(node, value)):
+                found[key] = f"{reason}: {value}" if isinstance(value, str) and value else reason
+        except Refusal as refusal:
+            found[key] = str(refusal)
+    return found
 
 
 ANY_CHIP = Target("any chip", allow_unlisted=True)  # stands for no target

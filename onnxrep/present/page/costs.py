@@ -33,7 +33,7 @@ def write_inspect_page(results: Sequence[Inspection], path: Path) -> None:
 
 def _details(result: Inspection) -> Iterator[Element]:
     yield from remarks(result.warnings, result.notes)
-    yield from legality_parts(result.illegal)
+    yield from legality_parts(result.illegal, result.fallbacks)
     yield folded(f"{len(result.layers):,} layers", table(LAYER_HEADER, layer_rows(result), left=3))
     if result.int8:
         yield tag("h3", "Error at 8 bits")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from onnxrep.present.inspection import by_obstacle, legality
+from onnxrep.present.inspection import by_obstacle, legality, on_the_cpu
 from onnxrep.present.page.diagram import block_figures
 from onnxrep.present.page.markup import folded, named, remarks, section, table, tag, write_page
 from onnxrep.present.summary import check_lines, totals_rows
@@ -22,7 +22,7 @@ def write_fuse_page(report: Report, name: str, path: Path) -> None:
         name,
         tag(f"p.verdict.{tone}", verdict),
         *_drift_parts(report.drift),
-        *legality_parts(report.illegal),
+        *legality_parts(report.illegal, report.fallbacks),
         *remarks(report.warnings, [*report.notes, *check_notes]),
         *section("Totals", table(("", "before", "after"), totals_rows(report))),
         *section("What was rewritten", *block_figures(report.blocks)),
@@ -39,11 +39,16 @@ def _drift_parts(drift: Drift | None) -> list[Element]:
     return [tag("p.verdict.warning", text)]
 
 
-def legality_parts(illegal: Sequence[Illegal] | None) -> list[Element]:
+def legality_parts(illegal: Sequence[Illegal] | None, fallbacks: Sequence[Illegal] | None) -> list[Element]:
     if illegal is None:
         return []
-    obstacles = (named(obstacle, nodes) for obstacle, nodes in by_obstacle(illegal).items())
-    return [tag("section", tag("p.verdict." + ("bad" if illegal else "good"), legality(illegal)), *obstacles)]
+    parts = [_verdict("bad" if illegal else "good", legality(illegal), illegal)]
+    return [*parts, _verdict("warning", on_the_cpu(fallbacks), fallbacks)] if fallbacks else parts
+
+
+def _verdict(tone: str, text: str, entries: Sequence[Illegal]) -> Element:
+    obstacles = (named(obstacle, nodes) for obstacle, nodes in by_obstacle(entries).items())
+    return tag("section", tag(f"p.verdict.{tone}", text), *obstacles)
 
 
 def unmerged_parts(unmerged: Sequence[Unmerged]) -> list[Element]:
