@@ -1,3 +1,4 @@
+import os
 from typing import NamedTuple
 
 import onnx
@@ -31,3 +32,17 @@ def cli(capsys, tmp_path, monkeypatch):
         return Ran(invoke(words), *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture(scope="session")
+def toolkit():
+    """Rockchip's real compiler. Without it a test is skipped, but fails where REQUIRE_RKNN is set."""
+    from onnxrep import OnnxrepError
+    from onnxrep.export.rknn import Toolkit
+
+    try:
+        found = Toolkit()
+    except OnnxrepError as absent:
+        (pytest.fail if os.environ.get("REQUIRE_RKNN") else pytest.skip)(str(absent))
+    with found:
+        yield found
