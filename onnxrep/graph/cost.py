@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from math import prod
 
 from onnxrep.algebra.cost import Cost, Part
 from onnxrep.graph.ir import Node, Tensor
+from onnxrep.graph.size import Dim, Size, size_at
 from onnxrep.graph.traits import ELEMENTWISE, MEASURING, MOVING, PICKING, POOLS, UNARY, VIEWS
 
 _KERNELS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "ConvTranspose": 1}  # op: its weight's index
@@ -36,9 +38,12 @@ def cost_of(*nodes: Node) -> Cost | None:
     return total
 
 
-def macs(node: Node) -> int | None:
-    """The multiply-accumulates of a convolution or matrix product, and 0 for any other node."""
-    part = _product(node)
+def macs(node: Node, names: Mapping[Size, int] | None = None) -> int | None:
+    """The multiply-accumulates of a convolution or matrix product, and 0 for any other node.
+
+    `names` give the dynamic sizes.
+    """
+    part = _product(node, names)
     return None if part is None else int(part.macs)
 
 
@@ -63,21 +68,30 @@ def moved(node: Node) -> dict[Tensor, int | None]:
     return sizes
 
 
-def _product(node: Node) -> Part | None:
+def _product(node: Node, names: Mapping[Size, int] | None = None) -> Part | None:
     if node.op in _KERNELS:
         weight, groups = node.inputs[_KERNELS[node.op]], node.attrs.get("group", 1)
-        elements = (node.inputs[0] if node.op == "ConvTranspose" else node.output).size
+        elements = _count((node.inputs[0] if node.op == "ConvTranspose" else node.output).sizes, names)
         if elements is None or weight.size is None:
             return None
-        rows, columns, *kernel = (size or 0 for size in weight.shape or (0, 0))
+        rows, columns, *kernel = (n or 0 for n in weight.shape or (0, 0))
         depth, width = (rows // groups, columns) if node.op == "ConvTranspose" else (columns, rows // groups)
         return Part(elements * columns * prod(kernel), depth, width, groups)
     if node.op in _PRODUCTS:
-        elements, depth = node.output.size, (node.inputs[0].shape or (None,))[0 if node.attrs.get("transA") else -1]
+        row = node.inputs[0].sizes or None
+        elements, depth = (
+            _count(node.output.sizes, names),
+            _count(row and [row[0 if node.attrs.get("transA") else -1]], names),
+        )
         if elements is None or depth is None:
             return None
         return Part(elements * depth, depth, (node.output.shape or (1,))[-1] or 0)
     return Part(0)
+
+
+def _count(sizes: Sequence[Dim] | None, names: Mapping[Size, int] | None) -> int | None:
+    known = [n if isinstance(n, int) else size_at(n, names or {}) for n in sizes or ()]
+    return None if sizes is None or None in known else prod(known)  # type: ignore[arg-type]
 
 
 def _other_arithmetic(node: Node) -> int:

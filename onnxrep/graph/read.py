@@ -22,6 +22,7 @@ from onnxrep.graph.wire import read_without_weights
 
 PROTOBUF_LIMIT = 2**31 - 1
 _PARSED_WHOLE = 4 << 20  # below this, stepping over the weights costs more than it saves
+_ELEMENT_TYPES = frozenset(TensorProto.DataType.values()) - {TensorProto.UNDEFINED}
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive such as a PyTorch checkpoint; export it with torch.onnx.export first",
     b"\x80\x02": "a pickle such as a PyTorch checkpoint; export it with torch.onnx.export first",
@@ -114,13 +115,15 @@ def require_sound(data: TensorProto | Extent, name: str) -> None:
     """The declared shape must be the size of the bytes that are there."""
     tensor = data.header if isinstance(data, Extent) else data
     dims = tuple(tensor.dims)
-    if not tensor.data_type or tensor.data_type not in TensorProto.DataType.values():
+    if tensor.data_type not in _ELEMENT_TYPES:
         raise OnnxrepError(f"the tensor {name!r} has no known element type")
     if tensor.data_type not in NUMPY_TYPES:
         held = data.length if isinstance(data, Extent) else tensor.ByteSize()
         sound = prod(dims) <= 8 * held
     elif isinstance(data, Extent) or tensor.HasField("raw_data"):
-        sound = _expected_bytes(tensor) == (data.length if isinstance(data, Extent) else len(tensor.raw_data))
+        sound = prod(dims) * NUMPY_TYPES[tensor.data_type].itemsize == (
+            data.length if isinstance(data, Extent) else len(tensor.raw_data)
+        )
     else:
         sound = prod(dims) == len(getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type)))
     if not sound or min(dims, default=0) < 0 or len(dims) > 32:
