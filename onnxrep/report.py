@@ -73,6 +73,14 @@ class Drift:
 
 
 @dataclass
+class Int8:
+    """What 8 bits do to the model, in simulation. Tensors go by their names in the result."""
+
+    wide_tensors: list[str] = field(default_factory=list)  # those that still need 16 bits, the worst first
+    wide_share: float = 0.0  # of the arithmetic, in the layers that read or write them: at most a tenth
+
+
+@dataclass
 class Difference:
     tensor: str
     made_by: str | None
@@ -128,6 +136,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     fallbacks: list[Illegal] | None = None  # the nodes that the target would run on the CPU; None without a target
+    int8: Int8 | None = None  # None unless the model was prepared for 8 bits on calibration samples
 
     def to_dict(self) -> dict[str, Any]:
         return plain(self)
