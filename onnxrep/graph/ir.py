@@ -184,6 +184,7 @@ class Model:
     ) -> None:
         self.proto, self.path, self.value_of = proto, path, value_of
         self.original = proto  # before any function was inlined
+        self.ir_version = proto.ir_version
         self.functions: list[Graph] = []
         self.metadata = {entry.key: entry.value for entry in proto.metadata_props}
         self.record: dict[str, Any] = {}  # onnxrep's own entry in the metadata

@@ -118,10 +118,13 @@ def _part(message: M, wanted: Callable[[FieldDescriptor], bool]) -> M:
 def snapshot(model: Model) -> Snapshot:
     proto = without(model.proto, "graph", "functions", "metadata_props", "training_info")
     payloads: dict[str, Payload] = {}
+    proto.ir_version = model.ir_version
+    _state_opset(proto, model.graph)
     _fill_graph(proto.graph, model.graph, payloads)
     for graph in model.functions:
         assert isinstance(graph.proto, onnx.FunctionProto)
         proto.functions.append(without(graph.proto, "node", "value_info"))
+        _state_opset(proto.functions[-1], graph)
         _fill_nodes(proto.functions[-1], graph, list(graph.constants))
     kept = {t.name: t.kept.value for graph in model.graphs() for node in graph.nodes for t in node.outputs if t.kept}
     ours = model.record | ({"kept": kept} if kept else {})
@@ -131,11 +134,17 @@ def snapshot(model: Model) -> Snapshot:
     return Snapshot(proto, payloads)
 
 
+def _state_opset(proto: ModelProto | onnx.FunctionProto, graph: Graph) -> None:
+    for entry in proto.opset_import:
+        if entry.domain in ("", "ai.onnx"):
+            entry.version = graph.opset
+
+
 def _fill_graph(proto: GraphProto, graph: Graph, payloads: dict[str, Payload] | None) -> None:
     assert isinstance(graph.proto, GraphProto)
     proto.CopyFrom(without(graph.proto, "node", "initializer", "input", "output", "value_info"))
     # Below IR version 4 every initializer is also an input, which a body cannot afford.
-    lists_weights = graph.model.proto.ir_version < 4
+    lists_weights = graph.model.ir_version < 4
     outputs = set(graph.outputs)
     as_nodes = {t: None for t in graph.constants if t in outputs or (lists_weights and payloads is None)}
     _fill_nodes(proto, graph, list(as_nodes))

@@ -32,6 +32,7 @@ class Stage:
 STAGES = (
     Stage("interface.shape_interface", lambda options: True, exact=False),
     Stage("merge.merge", lambda options: True),
+    Stage("opset.convert", lambda options: options.opset is not None or options.target is not None),
     Stage("own.approximate", lambda options: not all(each.exact for each in options.passes), exact=False),
     Stage("relu.swap_activations", lambda options: options.relu, exact=False),
     Stage("merge.merge_again", lambda options: options.relu),
