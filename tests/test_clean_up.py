@@ -118,8 +118,8 @@ def test_a_bias_that_takes_its_type_from_an_activation_is_constant():
     assert ops(fused(net.model(net.norm(net.Conv(net.x, net.normal(4, 4, 1, 1), bias))))[0]) == {"Conv": 1}
 
 
-@pytest.mark.parametrize(("shape", "left"), [([2, 5, 3], {"MatMul", "Add"}), ([0, 1, 3], {"Flatten", "Reshape"})])
-def test_reshapes_around_a_folded_norm_go_unless_they_copy_a_dimension(shape, left):
+@pytest.mark.parametrize(("shape", "left"), [([2, 5, 3], {"MatMul", "Add"}), ([0, 1, 3], {"Reshape"})])
+def test_reshapes_around_a_folded_norm_become_one_or_none(shape, left):
     net = Net((2, 5, 4))
     y = net.norm(net.Flatten(net.MatMul(net.x, net.normal(4, 3)), axis=2), 3)
     assert set(ops(fused(net.model(net.Reshape(y, np.array(shape))))[0])) == left | {"MatMul", "Add"}

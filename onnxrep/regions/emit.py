@@ -39,13 +39,17 @@ def plan(path: Path) -> Plan | None:
         if affine.fill is not None:
             raise NotExact("it pads with a value other than zero, which a convolution cannot")
         affine = replace(affine, axes=tuple(axis.without_cropping() for axis in affine.axes))
-        picks_channels = "Concat" in ops and ops & {"Slice", "Gather"}
+        picks_channels = "Concat" in ops and ops & {"Slice", "Gather", "Split"}
         if (
             picks_channels
             and affine.channels_in * affine.channels_out * np.prod(affine.kernel) < _SPARSITY_SEARCH_LIMIT
         ):
             affine = with_most_groups(affine)
         axis, cost, build = 1, affine.cost, partial(_conv, affine, name)
+    elif _only_pads_a_pool(path):
+        axis, cost, build = 1, affine.cost, partial(_pool, affine, path.nodes[-1].name)
+    elif ops == {"Pad"} and affine.is_diagonal and affine.fill is None and not affine.is_pointwise:
+        axis, cost, build = path.axis_in, Cost.copy(affine.elements_out), partial(_pad, affine, path.axis_in)
     elif not affine.is_pointwise:
         return None
     elif affine.is_diagonal:
@@ -80,6 +84,36 @@ def _moved(new: Builder, x: Tensor, source: int, target: int) -> Tensor:
     return x if source == target else new.op("Transpose", x, perm=moving_channels(x.rank or 0, source, target))
 
 
+def _only_pads_a_pool(path: Path) -> bool:
+    """Runtimes take a pool's padding only if it is narrower than the kernel."""
+    affine, ops = path.affine, [node.op for node in path.nodes]
+    if ops[-1:] != ["AveragePool"] or set(ops[:-1]) != {"Pad"} or affine.fill is not None:
+        return False
+    fits = all(
+        axis.spacing <= 1 and 0 <= pad < axis.kernel for axis in affine.axes for pad in (axis.before, axis.after)
+    )
+    return fits and affine.groups == affine.channels_in == affine.channels_out
+
+
+def _pads(affine: Affine) -> list[int]:
+    return [axis.before for axis in affine.axes] + [axis.after for axis in affine.axes]
+
+
+def _pool(affine: Affine, name: str, new: Builder, x: Tensor) -> Tensor:
+    window = {"kernel_shape": list(affine.kernel), "strides": [axis.stride for axis in affine.axes]}
+    return new.op("AveragePool", x, name=name, pads=_pads(affine), count_include_pad=1, **window)
+
+
+def _pad(affine: Affine, axis: int, new: Builder, x: Tensor) -> Tensor:
+    widths = np.insert(np.reshape(_pads(affine), (2, -1)), [0, axis - 1], 0, axis=1)
+    return padded(new, x, widths.ravel().tolist())
+
+
+def padded(new: Builder, x: Tensor, pads: list[int]) -> Tensor:
+    """With zeros."""
+    return new.op("Pad", x, pads=pads) if new.opset < 11 else new.op("Pad", x, np.array(pads, np.int64))
+
+
 def _conv(affine: Affine, name: str, new: Builder, x: Tensor) -> Tensor:
     axes, weight = affine.axes, affine.weight()
     if may_be_infinite(x) and not weight.all():
@@ -93,7 +127,7 @@ def _conv(affine: Affine, name: str, new: Builder, x: Tensor) -> Tensor:
         kernel_shape=list(affine.kernel),
         dilations=[axis.spacing or 1 for axis in axes],
         strides=[axis.stride for axis in axes],
-        pads=[axis.before for axis in axes] + [axis.after for axis in axes],
+        pads=_pads(affine),
         group=affine.groups,
     )
 

@@ -18,6 +18,8 @@ from onnxrep.graph.evaluate import clamped
 from onnxrep.graph.window import pad_widths, rounded_up_extent, slice_windows, window
 from onnxrep.ops.constants import require_constant
 from onnxrep.ops.linear import Linear
+from onnxrep.regions.moves.lift import lift_run
+from onnxrep.regions.moves.walks import MOST_WEIGHTS
 from onnxrep.regions.path import Path, identity, layout
 from onnxrep.regions.pointwise import POINTWISE_OPS, foldable, operand, per_channel
 
@@ -38,11 +40,11 @@ def lift(node: Node, axis: int) -> Path | None:
     if node.op in POINTWISE_OPS:
         return _pointwise(node, axis)
     if node.op == "Transpose":
-        return _transpose(node, axis)
+        return _transpose(node, axis) or lift_run(node.output, axis)
     found = layout(node.inputs[0], axis) if node.op in _LIFTS else None
     affine = found and _LIFTS[node.op](node, axis, *found)
     if not affine:
-        return None
+        return lift_run(node.output, axis)
     moves = node.op not in WEIGHTED_OPS and node.op != "AveragePool"
     return Path(node.inputs[0], affine, axis, axis, Cost.copy(affine.elements_out) if moves else affine.cost, (node,))
 
@@ -114,12 +116,20 @@ def _average_pool(node: Node, axis: int, channels: int, axes: list[Axis]) -> Aff
 
 def _pad(node: Node, axis: int, channels: int, axes: list[Axis]) -> Affine | None:
     widths, value = pad_widths(node, len(axes) + 2), node.argument(2, "value", 0.0)
-    if widths is None or value is None or any(widths[0]) or any(widths[axis]):
+    if widths is None or value is None or any(widths[0]):
         return None
-    if (mode := node.attrs.get("mode", "constant")) != "constant":
+    mode, (first, last) = node.attrs.get("mode", "constant"), widths[axis]
+    rows = first + channels + last
+    if rows != channels or first:
+        if mode != "constant" or np.any(value) or min(first, last) < 0 or rows * channels > MOST_WEIGHTS:
+            return None
+    elif mode != "constant":
         raise Refusal(f"it pads in {mode} mode, and a convolution pads with zeros")
     spatial = [width for i, width in enumerate(widths) if i not in (0, axis)]
     padded = diagonal(channels, [a._replace(before=w[0], after=w[1]) for a, w in zip(axes, spatial)])
+    if rows != channels:
+        shape = rows, channels, *padded.kernel
+        return Affine(channels, rows, 1, padded.axes, lambda: np.eye(rows, channels, -first).reshape(shape))
     return replace(padded, fill=np.full(channels, value)) if np.any(value) and padded.reads_outside() else padded
 
 
@@ -158,20 +168,6 @@ def _gather(node: Node, axis: int, channels: int, axes: list[Axis]) -> Affine | 
     return selection(channels, axes, chosen) if chosen and -channels <= min(chosen) <= max(chosen) < channels else None
 
 
-def _space_to_depth(node: Node, axis: int, channels: int, axes: list[Axis]) -> Affine | None:
-    block = node.attrs["blocksize"]
-    if axis != 1 or len(axes) != 2 or block < 1:
-        return None
-    rows = channels * block * block
-
-    def weight() -> np.ndarray:
-        if node.attrs.get("mode", "DCR") == "CRD":
-            return np.eye(rows).reshape(rows, channels, block, block)
-        return np.eye(rows).reshape(rows, block, block, channels).transpose(0, 3, 1, 2)
-
-    return Affine(channels, rows, 1, tuple(Axis(a.size, block, 1, block, multiple=block) for a in axes), weight)
-
-
 _LIFTS: dict[str, Callable[[Node, int, int, list[Axis]], Affine | None]] = {
     "AveragePool": _average_pool,
     "Conv": _conv,
@@ -181,6 +177,5 @@ _LIFTS: dict[str, Callable[[Node, int, int, list[Axis]], Affine | None]] = {
     "MatMul": _dense,
     "Pad": _pad,
     "Slice": _slice,
-    "SpaceToDepth": _space_to_depth,
 }
-LIFTED_OPS = frozenset({*_LIFTS, *POINTWISE_OPS, "Transpose"})
+LIFTED_OPS = frozenset({*_LIFTS, *POINTWISE_OPS, "Transpose", "Reshape", "SpaceToDepth"})

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from onnxrep.algebra import Cost, add, stack
 from onnxrep.errors import Refusal
 from onnxrep.graph import Node, Tensor
-from onnxrep.regions.border import lift_border
 from onnxrep.regions.lift import lift
+from onnxrep.regions.moves.lift import lift_probed
 from onnxrep.regions.path import Path, epsilon, identity, in_series
 from onnxrep.regions.sums import joins_terms, terms_of
 
@@ -37,7 +37,7 @@ def steps_into(tensor: Tensor, axis: int, depth: int = 0) -> Iterator[Path]:
         node = tensor.producer
         if node is None or tensor.is_constant or tensor.graph is not graph:
             return
-        step = lift(node, axis) or lift_border(tensor, axis) or _lift_join(node, axis, depth)
+        step = lift(node, axis) or lift_probed(tensor, axis) or _lift_join(node, axis, depth)
         if step is None:
             return
         yield step

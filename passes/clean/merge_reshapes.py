@@ -2,21 +2,40 @@ from __future__ import annotations
 
 from onnxrep.graph import Node, Tensor
 from onnxrep.ops.traits import RESHAPES
+from onnxrep.regions.moves.runs import STRIDED_OPS, runs_into
+from onnxrep.regions.moves.spell import Step, reshaping, shortest
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.rule import Phase, rule
 
 
-@rule("Reshape", Phase.CLEAN)
+@rule(STRIDED_OPS, Phase.CLEAN)
 def merge_reshapes(node: Node, new: Draft) -> Tensor | None:
-    """Reshape once instead of twice.
+    """Write a run of reshapes, Transposes and Slices with the fewest operators.
 
         before:  x -> Flatten -> Reshape -> y
         after:   x -> Reshape -> y
 
-    A norm that was folded into a Linear layer leaves such pairs behind. The second shape must be a constant that copies
-    no dimension from its input.
+        before:  x -> Reshape to pairs -> Transpose -> Reshape -> Gather of one half -> y
+        after:   x -> Slice of every second channel -> y
+
+    The run is judged by where it sends each element, at every value of the dynamic sizes. It becomes nothing, one
+    Reshape, Transpose or Slice, or a Transpose with a Reshape on either side. Expand, Tile, DepthToSpace, SpaceToDepth
+    and a Gather at even steps may be part of it.
     """
-    first, shape = node.inputs[0].private_producer, node.inputs[1].value
-    if first is None or first.op not in RESHAPES or node.output.kept:
+    first = node.inputs[0].producer
+    if first is None or first.op not in STRIDED_OPS or node.output.kept:
         return None
-    return new.like(node, first.inputs[0]) if shape is not None and shape.all() else None
+    best: tuple[int, Tensor, list[Step]] | None = None
+    for run in runs_into(node.output, shortest=2, shared=True):
+        steps = shortest(run)
+        # One node that reads from further up gains nothing alone, but frees what is shared once all its readers do.
+        if steps is not None and len(steps) < max(run.private, 2):
+            saved = run.private - len(steps)
+            best = (saved, run.source, steps) if best is None or saved >= best[0] else best
+    if best is None:
+        step = reshaping(None, None, node) if first.op in RESHAPES and node.inputs[0].private_producer else None
+        return step and step(new, first.inputs[0])  # a stated shape needs no sizes
+    _, x, steps = best
+    for step in steps:
+        x = step(new, x)
+    return x

@@ -6,25 +6,21 @@ from onnx import TensorProto
 
 from onnxrep.graph import Node, Tensor
 from onnxrep.graph.window import pad_widths
+from onnxrep.regions.moves.runs import STRIDED_OPS, layout_after
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.rule import Phase, rule
 
 
-def _keeps_shape(node: Node) -> bool:
-    return node.output.size is not None and node.output.shape == node.inputs[0].shape
-
-
-def _slices_nothing(node: Node) -> bool:
-    return _keeps_shape(node) and min(node.argument(4, "steps", [1]) or [0]) > 0
+def _moves_nothing(node: Node) -> bool:
+    if node.op == "Transpose":  # whose input may have no known shape
+        return "perm" in node.attrs and list(node.attrs["perm"]) == sorted(node.attrs["perm"])
+    layout = layout_after([node]) if node.output.sizes == node.inputs[0].sizes else None
+    return layout is not None and layout.is_identity
 
 
 def _pads_nothing(node: Node) -> bool:
     widths = pad_widths(node, node.inputs[0].rank or 0) if node.inputs[0].rank else None
     return widths is not None and not any(map(any, widths))
-
-
-def _permutes_nothing(node: Node) -> bool:
-    return "perm" in node.attrs and list(node.attrs["perm"]) == sorted(node.attrs["perm"])
 
 
 def _drops_nothing(node: Node) -> bool:
@@ -39,12 +35,9 @@ _DOES_NOTHING: dict[str, Callable[[Node], bool]] = {
     "Concat": lambda node: len(node.inputs) == 1,
     "Sum": lambda node: len(node.inputs) == 1,
     "Dropout": _drops_nothing,
-    "Expand": _keeps_shape,
-    "Flatten": _keeps_shape,
     "Pad": _pads_nothing,
-    "Reshape": _keeps_shape,
-    "Slice": _slices_nothing,
-    "Transpose": _permutes_nothing,
+    "Split": lambda node: len(node.outputs) == 1,
+    **dict.fromkeys(STRIDED_OPS, _moves_nothing),
 }
 
 
@@ -55,9 +48,9 @@ def remove_no_ops(node: Node, new: Draft) -> Tensor | None:
         before:  x -> Identity -> Dropout -> Cast to its own type -> y
         after:   x is y
 
-    Also a Reshape, Flatten, Expand, Slice, Pad or Transpose that changes nothing, a Concat or Sum of one tensor, and a
-    Cast from fp16 to fp32 and back. An Identity stays where an input and an output, or two outputs, would otherwise
-    share a name.
+    Also a reshape, Expand, Tile, Slice, Gather, Pad or Transpose that changes nothing at any size, a Concat, Split or
+    Sum of one tensor, and a Cast from fp16 to fp32 and back. An Identity stays where an input and an output, or two
+    outputs, would otherwise share a name.
     """
     if node.op == "Cast" and (first := node.inputs[0].producer) and first.op == "Cast":
         types = first.inputs[0].dtype, first.output.dtype, node.output.dtype

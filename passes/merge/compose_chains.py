@@ -20,10 +20,11 @@ def compose_chains(node: Node, new: Draft) -> Tensor | None:
         before:  x -> four strided Slices -> Concat -> Conv 3x3 -> y
         after:   x -> Conv 6x6, stride 2 -> y
 
-    A chain is made of Conv, Gemm, MatMul, BatchNormalization, per-channel Mul, Div, Add and Sub, Pad, AveragePool,
-    Slice, channel Gather, SpaceToDepth, Transposes between NCHW and NHWC, and sums or Concats of such chains. Where an
-    operator pads, the padding must equal what the operators before it would compute there. The stretch that saves most
-    is composed, so a depthwise and a pointwise convolution stay two.
+    A chain is made of Conv, Gemm, MatMul, BatchNormalization, per-channel Mul, Div, Add and Sub, AveragePool,
+    Transposes between NCHW and NHWC, any operators that together crop, pad, pick channels or move space to depth, and
+    sums or Concats of such chains. Where an operator pads, the padding must equal what the operators before it would
+    compute there. The stretch that saves most is composed, so a depthwise and a pointwise convolution stay two. A Pad
+    of zeros before an AveragePool becomes the pool's own padding.
     """
     if node.op in ("Add", "Sub") and not any(tensor.is_constant for tensor in node.inputs):
         return None

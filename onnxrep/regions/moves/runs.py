@@ -1,0 +1,140 @@
+"""Runs of operators that each give a strided view of one input, and their layouts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from onnxrep.graph import Node, Tensor
+from onnxrep.graph.evaluate import clamped
+from onnxrep.graph.size import Sizes
+from onnxrep.graph.symbolic import as_sizes
+from onnxrep.graph.window import slice_windows
+from onnxrep.ops.traits import RESHAPES
+from onnxrep.regions.moves.layout import Layout, NotStrided
+
+LONGEST_RUN, _LONGEST_LIST = 8, 1 << 16
+
+
+class Run(NamedTuple):
+    nodes: Sequence[Node]
+    layout: Layout
+
+    @property
+    def source(self) -> Tensor:
+        return self.nodes[0].inputs[0]
+
+    @property
+    def private(self) -> int:
+        """How many of its nodes would go with the last."""
+        shared = (i for i, node in enumerate(reversed(self.nodes)) if i and not node.output.sole_user)
+        return next(shared, len(self.nodes))
+
+
+def runs_into(end: Tensor, shortest: int = 1, shared: bool = False) -> Iterator[Run]:
+    """Ever longer runs that end in a tensor. Unless `shared`, nothing else reads what lies within them."""
+    nodes: list[Node] = []
+    tensor = end
+    while len(nodes) < LONGEST_RUN and (node := tensor.producer) and node.op in STRIDED_OPS:
+        if tensor.kept or tensor.is_constant or node.graph is not end.graph:
+            return
+        if nodes and not shared and not tensor.sole_user:
+            return
+        nodes, tensor = [node, *nodes], node.inputs[0]
+        if len(nodes) >= shortest and (layout := layout_after(nodes)):
+            yield Run(nodes, layout)
+
+
+def layout_after(nodes: Sequence[Node], layout: Layout | None = None) -> Layout | None:
+    """Of the last node's result. `layout` is that of the first one's input, which otherwise is the source."""
+    sizes = nodes[0].inputs[0].sizes
+    if sizes is None or 0 in sizes:
+        return None
+    layout = layout or Layout.of(sizes)
+    try:
+        for node in nodes:
+            sizes = node.output.sizes
+            if sizes is None or 0 in sizes:
+                return None
+            layout = _STEPS[node.op](node, layout, sizes)
+    except NotStrided:
+        return None
+    return layout
+
+
+def order_of(node: Node) -> list[int]:
+    return list(node.attrs.get("perm") or range(node.inputs[0].rank or 0)[::-1])
+
+
+def _reshape(node: Node, layout: Layout, sizes: Sizes) -> Layout:
+    if node.op == "Squeeze" and not node.argument(1, "axes") and node.inputs[0].size is None:
+        raise NotStrided  # it also drops a dynamic size whenever that is 1
+    return layout.reshaped(sizes)
+
+
+def _slice(node: Node, layout: Layout, sizes: Sizes) -> Layout:
+    before = node.inputs[0].sizes or ()
+    windows = slice_windows(node, len(before))
+    if windows is None:  # computed bounds that keep a size, going forward, keep everything
+        if sizes != before or min(node.argument(4, "steps", [1]) or [0]) < 1:
+            raise NotStrided
+        return layout
+    for axis, (size, window) in enumerate(zip(before, windows)):
+        if isinstance(size, int):
+            kept = range(size)[clamped(window, size)]
+            layout = layout if kept == range(size) else layout.sliced(axis, kept)
+        elif sizes[axis] != size or (window.step or 1) != 1:
+            raise NotStrided
+    return layout
+
+
+def _gather(node: Node, layout: Layout, sizes: Sizes) -> Layout:
+    axis, indices = node.attrs.get("axis", 0) % len(layout.sizes), node.inputs[1]
+    size, values = layout.sizes[axis], indices.value if (indices.size or 0) <= _LONGEST_LIST else None
+    if values is None or not isinstance(size, int) or not -size <= values.min() <= values.max() < size:
+        raise NotStrided
+    places = [place % size for place in values.ravel().tolist()]
+    step = (places[1] - places[0] if len(places) > 1 else 1) or 1
+    kept = range(places[0], places[0] + step * len(places), step)
+    if list(kept) != places:
+        raise NotStrided
+    return layout.sliced(axis, kept).reshaped(sizes)
+
+
+def _expand(node: Node, layout: Layout, sizes: Sizes) -> Layout:
+    before = (1,) * (len(sizes) - len(layout.sizes)) + layout.sizes
+    if any(old not in (1, size) for old, size in zip(before, sizes)):
+        raise NotStrided
+    return layout.reshaped(before).repeated([size if old == 1 else 1 for old, size in zip(before, sizes)])
+
+
+def _tile(node: Node, layout: Layout, sizes: Sizes) -> Layout:
+    repeats = [times for times in as_sizes(node.inputs[1]) or () if times is not None]
+    if len(repeats) != len(layout.sizes):
+        raise NotStrided
+    return layout.repeated(repeats)
+
+
+def _blocks(node: Node, layout: Layout, sizes: Sizes) -> Layout:
+    block, is_crd = node.attrs["blocksize"], node.attrs.get("mode", "DCR") == "CRD"
+    if len(layout.sizes) != 4 or block < 1:
+        raise NotStrided
+    batch, channels, rows, columns = layout.sizes
+    if node.op == "SpaceToDepth":
+        cells = layout.reshaped((batch, channels, rows // block, block, columns // block, block))
+        return cells.transposed((0, 1, 3, 5, 2, 4) if is_crd else (0, 3, 5, 1, 2, 4)).reshaped(sizes)
+    depth = (channels // block**2, block, block) if is_crd else (block, block, channels // block**2)
+    cells = layout.reshaped((batch, *depth, rows, columns))
+    return cells.transposed((0, 1, 4, 2, 5, 3) if is_crd else (0, 3, 4, 1, 5, 2)).reshaped(sizes)
+
+
+_STEPS: dict[str, Callable[[Node, Layout, Sizes], Layout]] = {
+    **dict.fromkeys(RESHAPES, _reshape),
+    **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _blocks),
+    "Expand": _expand,
+    "Gather": _gather,
+    "Slice": _slice,
+    "Tile": _tile,
+    "Transpose": lambda node, layout, sizes: layout.transposed(order_of(node)),
+}
+STRIDED_OPS = frozenset(_STEPS)
