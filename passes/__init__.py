@@ -24,8 +24,9 @@ def __getattr__(name: str) -> Pass:
 
 
 # Every pass in clean/ and merge/ is a default one. In each folder, these go first.
-_FIRST = """fold_constants remove_no_ops unwrap_norms simplify_reshapes merge_reshapes sum_before_reshape
-    merge_branches fold_norms compose_chains fold_into_linear convolve_before_resize"""
+_FIRST = """fold_constants inline_ifs unpack_sequences remove_no_ops unwrap_norms simplify_reshapes merge_reshapes
+    sum_before_reshape share_weights merge_branches fold_norms compose_chains fold_into_linear
+    convolve_before_resize"""
 DEFAULT = tuple(
     __getattr__(name)
     for kind in ("clean", "merge")

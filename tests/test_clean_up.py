@@ -26,11 +26,11 @@ def test_weights_listed_as_inputs_are_frozen(ir_version):
     assert len(result.graph.input) == (3 if ir_version == 3 else 1)
 
 
-@pytest.mark.parametrize(("batch", "left"), [(2, {"Reshape"}), ("n", {"Shape", "Slice", "Concat", "Reshape"})])
+@pytest.mark.parametrize(("batch", "left"), [(2, {"Expand"}), ("n", {"Shape", "Slice", "Concat", "Expand"})])
 def test_only_static_shape_arithmetic_is_folded(batch, left):
     net = Net((batch, 4, 3, 3))
     first = net.Slice(net.Shape(net.x), np.array([0]), np.array([1]))
-    result, _ = fused(net.model(net.Reshape(net.x, net.Concat(first, np.array([-1]), axis=0))))
+    result, _ = fused(net.model(net.Expand(net.x, net.Concat(first, np.array([1, 1, 1, 1]), axis=0))))
     assert set(ops(result)) == left
 
 
@@ -43,11 +43,22 @@ def test_a_stale_inner_shape_is_not_baked_in():
     assert_same(source, result, feed_for(source, 5))
 
 
-def test_folding_never_inflates_the_file():
+def test_a_large_expansion_is_not_stored():
     net = Net((1, 4, 300, 300))
     source = net.model(net.Max(net.x, net.Expand(net.normal(300), np.array([1, 4, 300, 300]))))
     result, _ = fused(source)
     assert result.ByteSize() <= source.ByteSize()
+
+
+@pytest.mark.parametrize(("count", "left"), [(2, 0), (3, 3)])
+def test_folding_may_add_a_megabyte_in_all_and_only_once(count, left):
+    net = Net((1, 1, 300, 300))
+    grids = [net.Expand(net.normal(300), np.array([1, 1, 300, 300])) for _ in range(count)]
+    too_large = net.Expand(net.normal(300), np.array([4, 1, 300, 300]))
+    source = net.model(net.Max(net.x, too_large, *grids))
+    result, _ = fused(source)
+    assert ops(result)["Expand"] == 1 + left and result.ByteSize() <= source.ByteSize() + 10**6
+    assert onnxrep.fuse(result).model == result
 
 
 def test_quantize_and_dequantize_stay():

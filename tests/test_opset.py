@@ -66,6 +66,13 @@ def test_each_operator_goes_up_and_down(name):
         assert onnxrep.fuse(result, opset=wanted, verify=False).model == result
 
 
+def test_withdrawn_experiments_are_spelled_out():
+    net = Net(opset=7)
+    y = net.Affine(net.ImageScaler(net.x, scale=2.0, bias=[1.0, 2.0, 3.0, 4.0]), alpha=3.0, beta=-1.0)
+    source = net.model(net.Crop(net.Crop(y, border=[1, 2, 0, 1]), border=[2, 1, 0, 0], scale=[3, 4]))
+    assert_same(source, onnxrep.fuse(source, opset=13).model)
+
+
 def test_bodies_are_converted():
     def branch(prefix, op):
         inner = Net(None, 20, prefix=prefix)

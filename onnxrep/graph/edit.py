@@ -23,6 +23,8 @@ class Builder:
         self.graph = graph
         self.nodes: list[Node] = []
         self.also: dict[Node, Tensor] = {}  # later nodes of one output that the rewrite replaces too
+        self.equal: dict[Tensor, Tensor] = {}  # stored constants that give way to another, for all their readers
+        self.absorbed: Graph | None = None
 
     @property
     def opset(self) -> int:
@@ -83,6 +85,11 @@ class Builder:
         """A copy of a node that reads other first inputs."""
         return self.op(node.op, *inputs, *node.inputs[len(inputs) :], name=node.name, **node.attrs)
 
+    def absorb(self, body: Graph) -> list[Tensor]:
+        """Take over the nodes and constants of a body of the node that is rewritten, and return its results."""
+        self.absorbed = body
+        return [*body.outputs]
+
     def _tensor(self, operand: Operand, dtype: int) -> Tensor:
         if operand is None or isinstance(operand, Tensor):
             return operand or self.graph.omitted
@@ -99,7 +106,12 @@ def commit(draft: Builder, anchor: Node, results: Sequence[Tensor]) -> tuple[lis
     if any(tensor.users or tensor.pins for tensor in anchor.outputs[len(results) :]):
         raise ValueError("the rule left out an output that is in use")
     if all(old is new for old, new in pairs):
-        return None
+        for old, new in draft.equal.items():
+            _redirect(old, new)
+            del old.graph.constants[old]
+        return ([], []) if draft.equal else None
+    if draft.absorbed:
+        _move_out(draft.absorbed, draft)
     if (
         anchor.op == "Identity"
         and results[0] is anchor.inputs[0]
@@ -134,6 +146,25 @@ def commit(draft: Builder, anchor: Node, results: Sequence[Tensor]) -> tuple[lis
     _inherit(added, removed, anchor)
     _name(added, anchor)
     return added, removed
+
+
+def _move_out(body: Graph, draft: Builder) -> None:
+    """Its tensors get new names, as another body may use theirs."""
+    graph, nodes = draft.graph, [node for node in body.nodes if not node.dead]
+    for tensor in body.outputs:
+        tensor.pins -= 1
+    for tensor in (*body.constants, *(tensor for node in nodes for tensor in node.outputs)):
+        tensor.graph, tensor.info = graph, None
+        tensor.name = tensor.name and graph.model.tensor_names.fresh(tensor.name)
+        if tensor in body.outputs and tensor.producer and not tensor.pins:
+            tensor.name = _UNNAMED
+    for node in nodes:
+        for tensor in node.inputs:
+            tensor.users.pop(node, None)  # until the draft is linked
+        node.graph, node.inputs = graph, [graph.omitted if t is body.omitted else t for t in node.inputs]
+    graph.constants.update(body.constants)
+    draft.nodes += nodes
+    body.nodes, body.outputs, body.constants = [], [], {}
 
 
 def _inherit(added: Sequence[Node], removed: Sequence[Node], anchor: Node) -> None:

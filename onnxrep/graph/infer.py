@@ -13,10 +13,11 @@ from onnx import TensorProto, helper, numpy_helper
 from onnxrep.graph.dynamic_shapes import DYNAMIC_RULES
 from onnxrep.graph.evaluate import LARGEST_VALUE, NUMPY_OPS, CannotEvaluate, evaluate
 from onnxrep.graph.ir import Graph, Node, Partial, Shape, Tensor
+from onnxrep.graph.sequences import element_type
 from onnxrep.graph.shapes import SHAPE_RULES
 from onnxrep.graph.size import Size, product
 from onnxrep.graph.storage import NUMPY_TYPES, ONNX_TYPES
-from onnxrep.graph.symbolic import FOLLOWED_OPS, MOST_AXES, MOST_ENTRIES, as_sizes, follow
+from onnxrep.graph.symbolic import FOLLOWED_OPS, MOST_AXES, MOST_ENTRIES, as_sizes, follow, result_type
 from onnxrep.graph.traits import MEASURING, QUANTISING, RANDOM
 
 _UNRELIABLE = frozenset({"AveragePool", "Attention"})  # onnxruntime departs from the standard in their corner cases
@@ -44,7 +45,10 @@ def infer(node: Node) -> None:
     if node.op == "CastLike" and node.inputs[0].is_constant and node.inputs[1].dtype in NUMPY_TYPES:
         _make_cast(node)
     try:
-        if "::" in node.op or node.bodies:
+        if branch := taken_branch(node):
+            for tensor, result in zip(node.outputs, branch.outputs):
+                _refine(tensor, result.dtype, result.sizes)
+        elif "::" in node.op or node.bodies:
             _take_declared(node)
         elif not _compute_small(node):
             _infer_types(node)
@@ -54,6 +58,17 @@ def infer(node: Node) -> None:
         # It cannot run as it stands, which is legal in a branch that is never taken.
         node.op = f"::{node.op}"
         _take_declared(node)
+
+
+def taken_branch(node: Node) -> Graph | None:
+    """Of an If whose condition is known."""
+    if node.op != "If" or node.proto is None or len(node.inputs) != 1 or node.inputs[0].size != 1:
+        return None
+    if (condition := node.inputs[0].value) is None:
+        return None
+    bodies = dict(zip((each.name for each in node.proto.attribute if each.HasField("g")), node.bodies))
+    body = bodies.get("then_branch" if condition.item() else "else_branch")
+    return body if body and not body.inputs and len(body.outputs) == len(node.outputs) else None
 
 
 def _make_cast(node: Node) -> None:
@@ -127,9 +142,9 @@ def _compute_small(node: Node) -> bool:
         return True
     for tensor in inputs:
         if not tensor.is_constant:
-            result = follow(node) if tensor.symbolic is not None and op in FOLLOWED_OPS else None
+            result = follow(node) if op == "Cast" or (tensor.symbolic is not None and op in FOLLOWED_OPS) else None
             if result is not None:
-                _set_symbolic(node.output, node.attrs["to"] if op == "Cast" else inputs[0].dtype, result)
+                _set_symbolic(node.output, result_type(node), result)
             return result is not None
     if op not in NUMPY_OPS or op in _EXPANDING:
         return False
@@ -161,7 +176,9 @@ def _infer_types(node: Node) -> None:
         _require_sizes(shape := as_sizes(first))
         _refine(node.output, dtype, shape)
         return
-    if all(tensor.dtype or not tensor.name for tensor in node.inputs):
+    if node.op == "SequenceAt":
+        _refine(node.output, *element_type(node))
+    elif all(tensor.dtype or not tensor.name for tensor in node.inputs):
         for tensor, (dtype, shape) in zip(node.outputs, _ask_onnx(node)):
             _refine(tensor, dtype, shape)
     if node.op in DYNAMIC_RULES and node.output.size is None and first and (sizes := first.sizes) is not None:

@@ -192,6 +192,7 @@ class Model:
         self.warnings: list[str] = []
         self.data_files: set[Path] = set()
         self.tensor_names, self.node_names = Names(), Names()
+        self.grown_bytes = 0  # by folding constants
         self.spool = Spool()
         self.inferred: dict[Any, Any] = {}  # shape inference's memo
 

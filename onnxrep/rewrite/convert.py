@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from onnx import helper
+from onnx import TensorProto, helper
 
 from onnxrep.errors import OnnxrepError, Refusal
 from onnxrep.graph import Model, Node, Tensor
-from onnxrep.rewrite.call import Call, fit_schema, require_type, schema_at
+from onnxrep.rewrite.call import Call, attribute_value, fit_schema, require_type, schema_at
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.driver import Driver
 from onnxrep.rewrite.revisions import REVISIONS
 from onnxrep.rewrite.rule import Phase, rule
-from onnxrep.rewrite.spelled_out import SPELLINGS, by_definition
+from onnxrep.rewrite.spelled_out import SPELLINGS, WITHDRAWN, by_definition
 
 
 def convert(model: Model, opset: int) -> Driver:
@@ -34,6 +34,7 @@ def convert(model: Model, opset: int) -> Driver:
     model.ir_version = max(4, helper.find_min_ir_version_for(imports, ignore_unknown=True), *for_functions)
     driver = Driver(model)
     driver.run([convert_opset])
+    driver.infer_again()
     return driver
 
 
@@ -52,6 +53,10 @@ def is_alike(node: Node, first: int, second: int) -> bool:
 
 
 def _converted(node: Node, new: Draft, opset: int) -> list[Tensor] | None:
+    if node.op in WITHDRAWN and node.proto and new.opset >= 10:
+        attrs = {each.name: attribute_value(each) for each in node.proto.attribute}
+        node.inputs[0].dtype = node.inputs[0].dtype or TensorProto.FLOAT  # the only type that they run on
+        return WITHDRAWN[node.op](Call(new, _write, opset, node.op, [*node.inputs], attrs))
     if "::" in node.op or node.bodies:
         if is_alike(node, opset, new.opset):
             return None

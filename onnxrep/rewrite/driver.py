@@ -58,13 +58,21 @@ class Driver:
         for graph in (self.model.graph, *self.model.functions):
             prune(graph)
         self._budget = 10_000 + 50 * sum(len(graph.nodes) for graph in self.model.graphs())
-        idle = 0
+        early, late = ([each for each in passes if each.late == is_late] for is_late in (False, True))
         with np.errstate(all="ignore"):
-            for current in cycle(passes):
-                changed = [self._sweep(current, graph, given) for graph in self._graphs_for(current)]
-                idle = 0 if any(changed) else idle + 1
-                if idle == len(passes):
-                    break
+            self._settle(early, given)
+            while sum(self._sweep_all(current, given) for current in late):
+                self._settle(early, given)
+
+    def _settle(self, passes: Sequence[Pass], context: Context) -> None:
+        idle = 0
+        for current in cycle(passes):
+            idle = 0 if self._sweep_all(current, context) else idle + 1
+            if idle == len(passes):
+                break
+
+    def _sweep_all(self, current: Pass, context: Context) -> bool:
+        return sum(self._sweep(current, graph, context) for graph in self._graphs_for(current)) > 0
 
     def insert_after(self, source: Tensor, build: Callable[[Builder], Tensor]) -> None:
         """Let whatever reads an input of the graph read what `build` makes of it."""
@@ -103,22 +111,24 @@ class Driver:
         memo: dict[Any, Any] = {}
         direction = -1 if current.users_first else 1
         done: list[Node] = []
-        changed, ops = False, current.ops
+        changed, lost_bodies, ops = False, False, current.ops
         pending = graph.nodes[::-direction]
         while pending:
             node = pending.pop()
             if node.dead:
                 continue
             added = self._try(current, node, Draft(graph, context, memo)) if ops is None or node.op in ops else None
-            if added is None:
+            if not node.dead:
                 done.append(node)
-            else:
+            if added is not None:
                 pending += added[::-direction]  # what a rewrite made may match again
-                changed = True
-        if changed:
+                changed, lost_bodies = True, lost_bodies or (node.dead and bool(node.bodies))
+        if changed or len(done) < len(graph.nodes):  # a rewrite in a body may have freed nodes out here
             graph.nodes = [node for node in done[::direction] if not node.dead]
             for rank, node in enumerate(graph.nodes):
                 node.rank = rank
+        if lost_bodies:  # what they gave may be constant
+            infer_graph(graph)
         return changed
 
     def _has_stopped(self, current: Pass, most: int) -> bool:

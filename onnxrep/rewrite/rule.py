@@ -41,6 +41,7 @@ class Pass:
     together: bool = False  # its rewrites are exact only as a whole
     mends: frozenset[str] | None = None  # a lowering's: the target's objections that it answers
     leaves: frozenset[str] = frozenset()  # operators that it makes, and other lowerings should find in place
+    late: bool = False  # it waits until no other pass matches, as it could get in their way
 
     @property
     def summary(self) -> str:
@@ -62,6 +63,7 @@ def rule(
     together: bool = False,
     mends: Iterable[str] | None = None,
     leaves: Iterable[str] = (),
+    late: bool = False,
 ) -> Callable[[Rewrite], Pass]:
     """Make a pass of `rewrite(node, new)`, named after it.
 
@@ -73,6 +75,6 @@ def rule(
         kinds = None if ops is None else frozenset([ops] if isinstance(ops, str) else ops)
         name = rewrite.__name__.replace("_", "-")
         doc, answered = inspect.getdoc(rewrite) or "", None if mends is None else frozenset(mends)
-        return Pass(name, doc, rewrite, kinds, phase, exact, users_first, together, answered, frozenset(leaves))
+        return Pass(name, doc, rewrite, kinds, phase, exact, users_first, together, answered, frozenset(leaves), late)
 
     return define

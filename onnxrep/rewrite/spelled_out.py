@@ -79,6 +79,28 @@ SPELLINGS: dict[str, Callable[[Call], list[Tensor]]] = {
 }
 
 
+def _image_scaler(call: Call) -> list[Tensor]:
+    bias = call.constant([[[each]] for each in call.attrs.get("bias", [0])], call.x.dtype)
+    return [call.then("Add", call.then("Mul", call.x, call.attrs.get("scale", 1)), bias)]
+
+
+def _affine(call: Call) -> list[Tensor]:
+    return [call.then("Add", call.then("Mul", call.x, call.attrs.get("alpha", 1)), call.attrs.get("beta", 0))]
+
+
+def _crop(call: Call) -> list[Tensor]:
+    if len(border := call.attrs.get("border", ())) != 4:
+        raise Refusal("it has no border of four sides")
+    left, top, right, bottom = border
+    size = call.attrs.get("scale")
+    ends = [top + size[0], left + size[1]] if size else [-bottom or 2**31 - 1, -right or 2**31 - 1]
+    return [call.then("Slice", call.x, starts=[top, left], ends=ends, axes=[2, 3])]
+
+
+# ONNX has dropped these experiments, and onnxruntime runs them only below opset 10.
+WITHDRAWN = {"::ImageScaler": _image_scaler, "::Affine": _affine, "::Crop": _crop}
+
+
 def by_definition(call: Call, schema: defs.OpSchema) -> list[Tensor]:
     """As ONNX itself defines the operator in terms of others, if it does."""
     function = _definition(call, schema)

@@ -3,22 +3,32 @@ from __future__ import annotations
 import numpy as np
 
 from onnxrep.graph import Node, Tensor
-from onnxrep.graph.symbolic import as_sizes
+from onnxrep.graph.empty import may_be_empty
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.rule import Phase, rule
 
 
-@rule("Reshape", Phase.CLEAN)
+@rule(("Reshape", "Expand"), Phase.CLEAN)
 def simplify_reshapes(node: Node, new: Draft) -> Tensor | None:
-    """Write -1 for the one size of a Reshape that is computed at run time.
+    """Write 0 and -1 for the sizes of a Reshape that are computed at run time.
 
-        before:  Shape(x) -> Gather -> Concat with 196, 64 -> Reshape
-        after:   Reshape to [-1, 196, 64]
+        before:  Shape(x) -> Gather -> Concat with 64 and height * width -> Reshape
+        after:   Reshape to [0, 64, -1]
 
-    The size stays dynamic, and the Shape no longer keeps `x` from being merged.
+    The sizes stay dynamic, and the Shape no longer keeps `x` from being merged. A Reshape or Expand to the sizes that
+    its input has anyway is removed.
     """
-    sizes = None if node.inputs[1].is_constant or node.output.kept else as_sizes(node.inputs[1])
-    fixed = [size for size in sizes or () if isinstance(size, int)]
-    if sizes is None or len(sizes) != len(fixed) + 1 or any(size < 1 for size in fixed):
+    x, sizes = node.inputs[0], node.output.sizes
+    if sizes is None or node.output.kept:
         return None
-    return new.like(node, node.inputs[0], np.array([size if size in fixed else -1 for size in sizes], np.int64))
+    if sizes == x.sizes:
+        return x
+    if node.op == "Expand" or node.inputs[1].is_constant or 0 in sizes:
+        return None
+    target = [size if isinstance(size, int) else -1 for size in sizes]
+    if target.count(-1) > 1:
+        own = x.sizes or ()
+        target = [0 if n == -1 and own[i : i + 1] == sizes[i : i + 1] else n for i, n in enumerate(target)]
+        if target.count(-1) > 1 or may_be_empty(x):
+            return None
+    return new.op("Reshape", x, np.array(target, np.int64), name=node.name)

@@ -18,7 +18,6 @@ from onnxrep.regions import (
     trace_branch,
 )
 from onnxrep.regions.sums import joins_terms, summed_as_before
-from onnxrep.regions.twins import fingerprint
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.legal import Forbidden, built_legally
 from onnxrep.rewrite.rule import rule
@@ -73,7 +72,7 @@ def _groups(terms: Sequence[tuple[Tensor, int]], axis: int, reasons: list[str]) 
     branches = {i: trace_branch(tensor, axis) for i, (tensor, _) in enumerate(terms) if not tensor.is_constant}
     by_source: dict[Hashable, list[int]] = defaultdict(list)
     for place, branch in branches.items():
-        by_source[fingerprint(branch.source), branch.axis].append(place)
+        by_source[branch.source, branch.axis].append(place)
     for places in by_source.values():
         group = []
         for place in places if len(places) > 1 else ():
