@@ -9,7 +9,7 @@ from math import prod
 
 import numpy as np
 
-from onnxrep.algebra.axis import Axis
+from onnxrep.algebra.axis import CONSTANT, Axis
 from onnxrep.algebra.cost import Cost, Part
 
 
@@ -50,7 +50,12 @@ class Affine:
         return self.channels_in == self.channels_out == self.groups and prod(self.kernel) == 1
 
     def reads_outside(self) -> bool:
-        return any(axis.reads_outside() for axis in self.axes)
+        """Whether it reads `fill`. A border that repeats the input is no such case."""
+        return any(axis.mode == CONSTANT and axis.reads_outside() for axis in self.axes)
+
+    @property
+    def is_transposed(self) -> bool:
+        return any(axis.transposed for axis in self.axes)
 
     def of_uniform(self, values: np.ndarray, magnitudes: bool = False) -> np.ndarray:
         """The linear part's answer to an input that is `values[channel]` everywhere."""
@@ -63,7 +68,8 @@ class Affine:
     @property
     def shrink(self) -> float:
         """Output area over input area along the dynamic axes, each of which counts as 1 long in a cost."""
-        return 1 / prod(axis.stride for axis in self.axes if axis.size is None)
+        steps = prod(axis.stride for axis in self.axes if axis.size is None)
+        return steps if self.is_transposed else 1 / steps
 
     @property
     def elements_in(self) -> float:
@@ -77,7 +83,9 @@ class Affine:
     def cost(self) -> Cost:
         """As one convolution."""
         written, depth = self.elements_out, self.channels_in // self.groups
-        part = Part(written * depth * prod(self.kernel), depth, self.channels_out // self.groups, self.groups)
+        width = self.channels_out // self.groups
+        products = self.elements_in * width if self.is_transposed else written * depth
+        part = Part(products * prod(self.kernel), depth, width, self.groups)
         return Cost.layer(part, self.elements_in + written)
 
 

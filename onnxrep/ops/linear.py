@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from onnxrep.algebra import Axis
+from onnxrep.errors import Refusal
 from onnxrep.graph import FLOATS, Builder, Node, Tensor
 from onnxrep.graph.window import window
 from onnxrep.ops.constants import weights_of
@@ -73,7 +74,9 @@ class Linear:
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
-        """The window of a plain layer. Raises Refusal."""
+        """The window of a plain layer or a ConvTranspose. Raises Refusal."""
+        if self.node.op == "ConvTranspose":
+            return _transposed_window(self.node)
         return () if self.is_dense else window(self.node)
 
     @property
@@ -87,7 +90,7 @@ class Linear:
 
     def kernel(self) -> np.ndarray:
         """With Gemm's alpha. It may be a view of the model's own values. A stack of matrices lies along the taps."""
-        values = self._swapped(weights_of(self.weight))
+        values = self._swapped(weights_of(self.weight), self.groups)
         return values if self._alpha == 1 else np.multiply(values, self._alpha, dtype=np.float64)
 
     def shift(self) -> np.ndarray:
@@ -98,17 +101,25 @@ class Linear:
         """As [groups, outputs, inputs, taps]."""
         return kernel.reshape(self.groups, len(kernel) // self.groups, kernel.shape[1], -1)
 
-    def stored(self, kernel: np.ndarray) -> np.ndarray:
+    def stored(self, kernel: np.ndarray, groups: int | None = None) -> np.ndarray:
         """A kernel as the operator takes it."""
-        return self._swapped(kernel if self._alpha in (0, 1) else kernel / self._alpha)
+        return self._swapped(kernel if self._alpha in (0, 1) else kernel / self._alpha, groups or self.groups)
 
-    def draft(self, new: Builder, kernel: np.ndarray, shift: np.ndarray | None) -> Tensor:
-        """The same layer with other weights, given in float64."""
-        node, weight = self.node, self.stored(kernel)
+    def draft(
+        self,
+        new: Builder,
+        kernel: np.ndarray,
+        shift: np.ndarray | None,
+        source: Tensor | None = None,
+        groups: int | None = None,
+    ) -> Tensor:
+        """The same layer with other weights, given in float64, and perhaps on a source with other channels."""
+        node, weight, source = self.node, self.stored(kernel, groups), source or self.source
         if node.op != "MatMul":
             attrs = {**node.attrs, "beta": None, **({} if self._alpha else {"alpha": None})}
-            return new.op(node.op, self.source, weight, shift, name=node.name, **attrs)
-        product = new.like(node, self.source, weight)
+            attrs |= {"group": groups} if groups else {}
+            return new.op(node.op, source, weight, shift, name=node.name, **attrs)
+        product = new.like(node, source, weight)
         return product if shift is None else new.op("Add", product, shift, name=self.add.name if self.add else "")
 
     @property
@@ -119,8 +130,42 @@ class Linear:
     def _is_reversed(self) -> bool:
         return self.is_dense and not self.node.attrs.get("transB")
 
-    def _swapped(self, values: np.ndarray) -> np.ndarray:
+    def _swapped(self, values: np.ndarray, groups: int) -> np.ndarray:
         """From the operator's layout to ours, or back."""
         if self.node.op == "ConvTranspose":
-            return self.by_groups(values).swapaxes(1, 2).reshape(self.groups * values.shape[1], -1, *values.shape[2:])
+            return swap_channels(values, groups)
         return values.T if self._is_reversed else values
+
+
+def swap_channels(kernel: np.ndarray, groups: int) -> np.ndarray:
+    """Exchange the inputs and the outputs of each group."""
+    blocks = kernel.reshape(groups, -1, *kernel.shape[1:])
+    return blocks.swapaxes(1, 2).reshape(groups * kernel.shape[1], -1, *kernel.shape[2:])
+
+
+def _transposed_window(node: Node) -> tuple[Axis, ...]:
+    """`output_padding` is padding at the far end that is not cropped."""
+    shape, kernel, attrs = node.inputs[0].shape, (node.inputs[1].shape or ())[2:], node.attrs
+    if shape is None or None in kernel or len(shape) != len(kernel) + 2:
+        raise Refusal("the shape of its input or kernel is unknown")
+    rank, mode, stated = len(kernel), attrs.get("auto_pad") or "NOTSET", attrs.get("output_shape")
+    pads, extra = (
+        (mode == "NOTSET" and attrs.get("pads")) or (0,) * 2 * rank,
+        attrs.get("output_padding") or (0,) * rank,
+    )
+    steps = [attrs.get(name) or (1,) * rank for name in ("dilations", "strides")]
+    if len(pads) != 2 * rank or any(len(values) != rank for values in (extra, *steps)) or 0 < len(stated or ()) < rank:
+        raise Refusal("its attributes do not fit its input")
+    axes = []
+    for i, axis in enumerate(map(Axis, shape[2:], kernel, *steps, pads[:rank], pads[rank:])):
+        if stated or mode.startswith("SAME"):
+            if stated and axis.size is None:
+                raise Refusal("it states its output size, and that of its input is dynamic")
+            surplus = (axis.size or 0) * axis.stride - stated[i - rank] if stated else 0
+            total = axis.span + extra[i] - axis.stride + surplus
+            if total < 0 or (total % 2 and node.graph.opset < 11):
+                raise Refusal("runtimes disagree on the padding that its output size implies")
+            before = total // 2 if mode == "SAME_UPPER" else total - total // 2
+            axis = axis._replace(before=before, after=total - before)
+        axes.append(axis._replace(after=axis.after - extra[i], transposed=True))
+    return tuple(axes)

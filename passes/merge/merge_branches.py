@@ -1,22 +1,24 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from onnxrep.errors import Refusal
-from onnxrep.graph import Node, Tensor
+from onnxrep.graph import FLOATS, Node, Tensor
 from onnxrep.regions import (
-    LIFTED_OPS,
     SUM_OPS,
     Branch,
     Path,
     channel_axes,
-    cheaper_plan,
     in_parallel,
     terms_of,
     trace_branch,
 )
+from onnxrep.regions.obstacles import why_apart
+from onnxrep.regions.summands import plan_sum
 from onnxrep.regions.sums import joins_terms, summed_as_before
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.legal import Forbidden, built_legally
@@ -31,7 +33,7 @@ class Term(NamedTuple):
     path: Path
 
 
-@rule(SUM_OPS)
+@rule(SUM_OPS | {"Mean"})
 def merge_branches(node: Node, new: Draft) -> Tensor | None:
     """Merge the summed branches of one source into one operator.
 
@@ -41,35 +43,42 @@ def merge_branches(node: Node, new: Draft) -> Tensor | None:
         after:   x -> Conv 3x3 -> y
 
     A branch is any chain that `compose-chains` understands, or the source itself; each may start from its own copy of
-    a Cast, Pad or reshape. Add, Sub and Sum may nest in any order, and terms that do not belong stay in the sum. The
-    branches may differ in kernel, dilation and groups, but need the same stride and the same output size at every
-    input size. If merging them all would cost more, those that fit inside another's kernel still merge.
+    a Cast, Pad or reshape. It may also hold a ConvTranspose, or pad in reflect, edge or wrap mode. Add, Sub, Sum and
+    Mean may nest in any order, and terms that do not belong stay in the sum. The branches may differ in kernel,
+    dilation and groups, but need the same stride, the same kind of border and the same output size at every input
+    size. If merging them all would cost more, those that fit inside another's kernel still merge.
     """
-    user, axes = node.output.sole_user, channel_axes(node.output)
-    if not axes or node.output.kept or not joins_terms(node) or (user and joins_terms(user) and not user.output.kept):
+    user, is_mean = node.output.sole_user, node.op == "Mean"
+    is_root = is_mean or (joins_terms(node) and not (user and joins_terms(user) and not user.output.kept))
+    if not is_root or node.output.kept or node.output.dtype not in (*FLOATS, 0):
         return None
     terms, nest = terms_of(node)
     if sum(not tensor.is_constant for tensor, _ in terms) < 2:
         return None
     reasons: list[str] = []
-    for axis in axes:
+    traced: list[list[Branch]] = []
+    for axis in channel_axes(node.output):
+        branches = {i: trace_branch(x, axis, in_sum=True) for i, (x, _) in enumerate(terms) if not x.is_constant}
+        traced.append(list(branches.values()))
         rest = dict(enumerate(terms))
         merged: dict[int, Tensor] = {}
-        for group in _groups(terms, axis, reasons):
+        for group in _groups(terms, branches, reasons):
             for subset, tensor in _merged_subsets(group, new, reasons):
                 merged[max(term.place for term in subset)] = tensor
                 for term in subset:
                     del rest[term.place]
         if merged:
-            return summed_as_before(new, nest, rest | {place: (tensor, 1) for place, tensor in merged.items()})
-    if reasons:
-        raise Refusal(reasons[0])
+            total = summed_as_before(new, nest, rest | {place: (tensor, 1) for place, tensor in merged.items()})
+            return new.op("Div", total, np.array(len(node.inputs), np.float64)) if is_mean else total
+    if reason := next(iter(reasons), None) or why_apart([tensor for tensor, _ in terms], traced):
+        raise Refusal(reason)
     return None
 
 
-def _groups(terms: Sequence[tuple[Tensor, int]], axis: int, reasons: list[str]) -> Iterator[list[Term]]:
+def _groups(
+    terms: Sequence[tuple[Tensor, int]], branches: Mapping[int, Branch], reasons: list[str]
+) -> Iterator[list[Term]]:
     """The terms that are exact maps of a common source."""
-    branches = {i: trace_branch(tensor, axis) for i, (tensor, _) in enumerate(terms) if not tensor.is_constant}
     by_source: dict[Hashable, list[int]] = defaultdict(list)
     for place, branch in branches.items():
         by_source[branch.source, branch.axis].append(place)
@@ -83,27 +92,6 @@ def _groups(terms: Sequence[tuple[Tensor, int]], axis: int, reasons: list[str]) 
                 reasons.append(str(refusal))
         if len(group) > 1:
             yield group
-    if len(by_source) > 1:
-        reasons += _obstacles(list(branches.values()))
-
-
-def _obstacles(branches: Sequence[Branch]) -> Iterator[str]:
-    """Why branches that do come from one source, through operators that look affine, were not traced back to it."""
-    reached: dict[Tensor, Branch] = {}
-    for branch in branches:
-        tensor = branch.source
-        for _ in range(8):
-            other = reached.setdefault(tensor, branch)
-            if other.source is not branch.source:
-                for stopped in (b for b in (branch, other) if b.source is not tensor):
-                    is_needed = stopped.source.sole_user is None
-                    if stopped.obstacle or is_needed:
-                        yield stopped.obstacle or f"{stopped.source.name!r} is needed outside the block"
-                break
-            node = tensor.producer
-            if node is None or node.op not in LIFTED_OPS or (node.op in SUM_OPS and not node.inputs[1].is_constant):
-                break
-            tensor = node.inputs[0]
 
 
 def _total(terms: Sequence[Term]) -> Path:
@@ -112,7 +100,7 @@ def _total(terms: Sequence[Term]) -> Path:
 
 def _merged(terms: Sequence[Term], new: Draft) -> Tensor | None:
     total = _total(terms)
-    emission = cheaper_plan(total, new.context.cost)
+    emission = plan_sum(total, new.context.cost)
     return emission and built_legally(new, emission.build, total.nodes)
 
 
