@@ -1,0 +1,1 @@
+"""Removing the channels that are constant or that nothing reads."""
