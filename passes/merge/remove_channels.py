@@ -12,7 +12,7 @@ from onnxrep.rewrite.legal import built_legally
 from onnxrep.rewrite.rule import rule
 
 if TYPE_CHECKING:
-    from onnxrep.regions.channels.narrowing import Narrowing
+    from onnxrep.regions.narrowing import Narrowing
 
 
 @rule(WEIGHTED | {"Split", "Slice"})
@@ -40,10 +40,10 @@ def remove_channels(node: Node, new: Draft) -> Sequence[Tensor] | None:
 
 def _plan(new: Draft, seed: Tensor, axis: int) -> None:
     """Note the exits of the bundle around a tensor. Most models never need these imports."""
-    from onnxrep.regions.channels.bundle import Bundle
-    from onnxrep.regions.channels.choice import staying
-    from onnxrep.regions.channels.constants import constant_channels
-    from onnxrep.regions.channels.narrowing import Narrowing
+    from onnxrep.regions.bundle import Bundle
+    from onnxrep.regions.constant_channels import constant_channels
+    from onnxrep.regions.narrowing import Narrowing
+    from onnxrep.regions.staying import staying
 
     bundle, exits = Bundle(seed, axis), new.memo["exits"]
     overlaps = any(tensor in new.memo for tensor in bundle.axes)  # with one that narrows another axis in this sweep

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxrep.graph import Node, Tensor
 from onnxrep.ops.linear import Linear
-from onnxrep.regions.channels.carriers import Axes, carried, cut_of, is_depthwise, joins_channels, layer_at, width
+from onnxrep.regions.carriers import Axes, carried, cut_of, is_depthwise, joins_channels, layer_at, width
 
 
 class Bundle:

@@ -11,8 +11,8 @@ from onnxrep.graph.storage import NUMPY_TYPES
 from onnxrep.ops import traits
 from onnxrep.ops.constants import weights_of
 from onnxrep.ops.linear import Linear
-from onnxrep.regions.channels.bundle import Bundle
-from onnxrep.regions.channels.carriers import EACH_ELEMENT, NORMS, cut_of, joins_channels, width
+from onnxrep.regions.bundle import Bundle
+from onnxrep.regions.carriers import EACH_ELEMENT, NORMS, cut_of, joins_channels, width
 from onnxrep.regions.infinite import may_be_infinite
 from onnxrep.regions.pointwise import DEFAULT_EPSILON
 

@@ -14,9 +14,9 @@ from onnxrep.graph import Builder, Node, Tensor
 from onnxrep.ops import traits
 from onnxrep.ops.linear import Linear
 from onnxrep.ops.resize import Resize
-from onnxrep.regions.channels.bundle import Bundle
-from onnxrep.regions.channels.carriers import EACH_ELEMENT, NORMS, cut_of, width
-from onnxrep.regions.channels.constants import Values, sees_a_border
+from onnxrep.regions.bundle import Bundle
+from onnxrep.regions.carriers import EACH_ELEMENT, NORMS, cut_of, width
+from onnxrep.regions.constant_channels import Values, sees_a_border
 from onnxrep.regions.resize import repeated_like
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from onnxrep.algebra import CostModel
 from onnxrep.ops.linear import Linear
-from onnxrep.regions.channels.bundle import Bundle
-from onnxrep.regions.channels.constants import Values, sees_a_border
+from onnxrep.regions.bundle import Bundle
+from onnxrep.regions.constant_channels import Values, sees_a_border
 
 
 def staying(bundle: Bundle, values: Values, prices: CostModel) -> np.ndarray:

@@ -1,1 +1,0 @@
-"""Removing the channels that are constant or that nothing reads."""
