@@ -144,3 +144,9 @@ def test_residual_blocks_are_not_reported():
         x = net.Add(x, net.conv(bend(net.conv(x))))
     _, report = fused(net.model(net.Sub(x, net.ReduceMean(x, axes=[1]))), verify=False)
     assert not [each for each in report.unmerged if each.refused_by == "merge-branches"]
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+def test_a_padded_pool_does_not_swallow_the_other_terms(mode):
+    net = Net()
+    fused(net.model(net.Add(net.x, net.AveragePool(padded(net, net.x, 1, mode), kernel_shape=[3, 3]))), verify=False)

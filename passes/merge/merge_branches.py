@@ -63,7 +63,7 @@ def merge_branches(node: Node, new: Draft) -> Tensor | None:
         rest = dict(enumerate(terms))
         merged: dict[int, Tensor] = {}
         for group in _groups(terms, branches, reasons):
-            for subset, tensor in _merged_subsets(group, new, reasons):
+            for subset, tensor in _merged_subsets(node, group, new, reasons):
                 merged[max(term.place for term in subset)] = tensor
                 for term in subset:
                     del rest[term.place]
@@ -98,16 +98,19 @@ def _total(terms: Sequence[Term]) -> Path:
     return in_parallel([term.path for term in terms], [term.sign for term in terms])
 
 
-def _merged(terms: Sequence[Term], new: Draft) -> Tensor | None:
+def _merged(root: Node, terms: Sequence[Term], new: Draft) -> Tensor | None:
     total = _total(terms)
-    emission = plan_sum(total, new.context.cost)
+    # With its sum, so that a padded pool beside another term is not taken for that pool alone.
+    emission = plan_sum(total._replace(nodes=[*total.nodes, root]), new.context.cost)
     return emission and built_legally(new, emission.build, total.nodes)
 
 
-def _merged_subsets(group: list[Term], new: Draft, reasons: list[str]) -> Iterator[tuple[list[Term], Tensor]]:
+def _merged_subsets(
+    root: Node, group: list[Term], new: Draft, reasons: list[str]
+) -> Iterator[tuple[list[Term], Tensor]]:
     """All of the terms as one operator, or else each large kernel with those that fit inside it."""
     try:
-        if tensor := _merged(group, new):
+        if tensor := _merged(root, group, new):
             yield group, tensor
             return
     except Refusal as refusal:
@@ -127,7 +130,7 @@ def _merged_subsets(group: list[Term], new: Draft, reasons: list[str]) -> Iterat
             else:
                 remaining.append(terms)
         try:
-            if len(subset) > 1 and (tensor := _merged(subset, new)):
+            if len(subset) > 1 and (tensor := _merged(root, subset, new)):
                 yield subset, tensor
         except Refusal as refusal:
             reasons.append(str(refusal))
