@@ -14,6 +14,7 @@ from onnxrep.errors import OnnxrepError
 
 Test = Callable[[Any], bool]
 RESAMPLINGS = ("bilinear", "bicubic", "lanczos", "box", "nearest")  # Pillow's names
+HEADS = ("yolox", "yolov8", "picodet", "nanodet", "nanodet-plus")
 LAYOUTS = ("yolov5", "yolov8")
 
 
@@ -75,6 +76,7 @@ _KINDS: dict[str, tuple[Test, str]] = {
         "mean std": (_is_numbers, "one number, or one for each channel"),
         "pixel_range": _one_of(1, 255),
         "resample": _one_of(*RESAMPLINGS),
+        "head": _one_of(*HEADS),
         "layout": _one_of(*LAYOUTS),
         "target": (_PATH, "a target's name or file"),
         "data images out_dir dump": (_PATH, "a path"),

@@ -39,6 +39,7 @@ class Options:
     outputs: Sequence[str] = ()
     cut_head: bool = False
     anchors: Sequence[float] | str | None = None
+    head: str | None = None
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
     swap_rb: bool = False
@@ -78,6 +79,7 @@ class Options:
             ("--resample", self.resample is not None, fitting, is_fitted),
             ("--allow-illegal", self.allow_illegal, "--target", self.target is not None),
             ("--anchors", self.anchors is not None, "--cut-head", self.cut_head),
+            ("--head", self.head is not None, "--cut-head", self.cut_head),
         ):
             if is_given and not is_there:
                 raise OnnxrepError(f"{flag} has no effect without {needed}")

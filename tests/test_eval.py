@@ -13,8 +13,8 @@ from PIL import Image
 import onnxrep
 from onnxrep import OnnxrepError
 from onnxrep.evaluation import Candidate
-from onnxrep.evaluation.boxes import Boxes, Limits, ious, suppress
 from onnxrep.evaluation.precision import Truth, average_precision, voc_precision
+from onnxrep.heads.boxes import Boxes, Limits, ious, suppress
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "yolov5_repvgg"
 COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255)}

@@ -10,9 +10,9 @@ import pytest
 from graphs import run
 
 import onnxrep
-from onnxrep.evaluation.boxes import Limits, select, suppress
 from onnxrep.graph import load
 from onnxrep.heads import Distribution, Exponential, Head, Level, Squared, c_header, decode
+from onnxrep.heads.boxes import Limits, select, suppress
 from onnxrep.runtime.images import ImageInput
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")

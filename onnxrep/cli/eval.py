@@ -9,6 +9,7 @@ import click
 from onnxrep.cli.flags import (
     F,
     crop_flag,
+    head_flag,
     html_flag,
     json_flag,
     names,
@@ -28,6 +29,7 @@ def detector_flags(score: float, iou: float) -> Callable[[F], F]:
         click.option("--iou", default=iou, show_default=True, help="The overlap above which NMS drops a box."),
         click.option("--max-detections", default=300, show_default=True, help="For each image."),
         click.option("--anchors", metavar="[exp:]W,H,...", help="In pixels, finest level first, for a bare head."),
+        head_flag,
         click.option("--layout", metavar="yolov5|yolov8", help="Of the output, if its decoder cannot be traced."),
         shape_flag("--input-shape", "The size at which to run a dynamic model."),
         resample_flag,

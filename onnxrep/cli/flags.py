@@ -75,6 +75,9 @@ resample_flag = click.option(
     metavar="METHOD",
     help="Resize images by bilinear, bicubic, lanczos, box or nearest. [default: bilinear]",
 )
+head_flag = click.option(
+    "--head", metavar="FAMILY", help="Of a bare head without anchors: yolox, yolov8, picodet, nanodet or nanodet-plus."
+)
 crop_flag = click.option("--crop", type=float, help="The share of the image that a classifier sees. [default: 1]")
 
 rewrite_flags = together(
@@ -90,6 +93,7 @@ rewrite_flags = together(
         metavar="W,H,W,H,...",
         help="For a bare head: in pixels, finest level first; exp: in front for v3 and v4.",
     ),
+    head_flag,
     preprocessing_flags,
     click.option("--opset", type=int, metavar="N", help="Write the result at this opset, higher or lower."),
     click.option("--target", metavar="NAME|FILE.toml", help="Lower to what this chip accepts, such as nnie."),

@@ -11,16 +11,15 @@ import numpy as np
 import onnx
 
 from onnxrep.errors import OnnxrepError
-from onnxrep.evaluation.boxes import Limits, areas
 from onnxrep.evaluation.classes import pair_classes
 from onnxrep.evaluation.dataset import Dataset, Sample
 from onnxrep.evaluation.image_model import Candidate, ImageModel, Setup, exported_sides
 from onnxrep.evaluation.precision import Truth, average_precision, coco_library
 from onnxrep.evaluation.read import read_dataset
-from onnxrep.evaluation.readers import output_shape, reader_for
 from onnxrep.evaluation.results import ClassResult, Evaluation, Metrics
 from onnxrep.graph import Model, ModelSource, load
-from onnxrep.heads.head import class_names
+from onnxrep.heads.boxes import Limits, areas
+from onnxrep.heads.readers import output_shape
 from onnxrep.measure.lineup import about, model_names
 from onnxrep.option_kinds import require_kinds
 from onnxrep.options import StrPath, require_share
@@ -59,7 +58,7 @@ def evaluate(
         with about(candidate.name):
             network = ImageModel(model, stated, _sides(model, loaded, dataset), candidate.run)
             if dataset.task == "detection":
-                tasks.append(_Detection(network, dataset, wanted, stated, limits))
+                tasks.append(_Detection(network, dataset, wanted, limits))
             else:
                 tasks.append(_Classification(network, dataset, wanted, crop or 1.0))
     results = []
@@ -93,11 +92,10 @@ def _sides(model: Model, lineup: Sequence[Model], dataset: Dataset) -> tuple[int
 
 
 class _Detection:
-    def __init__(self, network: ImageModel, dataset: Dataset, wanted: list[str], setup: Setup, limits: Limits) -> None:
+    def __init__(self, network: ImageModel, dataset: Dataset, wanted: list[str], limits: Limits) -> None:
         coco_library()
         self.network, self.dataset, self.limits = network, dataset, limits
-        expected = len(network.stated_names or class_names(network.model) or dataset.names)
-        self.reader = reader_for(network.model, network.size, setup.anchors, expected, setup.layout)
+        self.reader = network.reader(len(dataset.names))
         self.names = network.names(self.reader.classes, self.reader.names)
         self.pairing = pair_classes(dataset, self.reader.classes, self.names, wanted)
 

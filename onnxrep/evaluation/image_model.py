@@ -17,9 +17,11 @@ from onnxrep.errors import OnnxrepError
 from onnxrep.evaluation.dataset import read_lines
 from onnxrep.graph import Model, ModelSource, load, snapshot
 from onnxrep.heads.head import class_names
+from onnxrep.heads.readers import Reader, reader_for
 from onnxrep.option_kinds import require_kinds
 from onnxrep.options import Shapes, StrPath
 from onnxrep.progress import track
+from onnxrep.rewrite.driver import Driver
 from onnxrep.runtime.image_files import read_image
 from onnxrep.runtime.images import Fit, ImageInput, Placement
 from onnxrep.runtime.pixels import Preprocessing
@@ -45,6 +47,7 @@ class Setup:
     """What a user says about the models. Each is the command-line flag of the same name."""
 
     anchors: Sequence[float] | str | None = None
+    head: str | None = None
     names: Sequence[str] | StrPath | None = None
     input_shapes: Shapes = field(default_factory=dict)
     mean: float | Sequence[float] | None = None
@@ -86,11 +89,22 @@ class ImageModel:
         self.model = model if is_fixed else load(snapshot(model), {self.form.name: self.form.shape(self.batch)})
         require_plausible_range(self.model, self.form)
         self.stated_names = setup.class_names()
-        self._run = run
+        self.setup, self._run = setup, run
 
     @property
     def size(self) -> tuple[int, int]:
         return self.form.width, self.form.height
+
+    def reader(self, expected_classes: int = 0) -> Reader:
+        """Of a detector. If that needs inner tensors, the model is cut there."""
+        setup, model = self.setup, self.model
+        expected = len(self.stated_names or class_names(model)) or expected_classes
+        reader = reader_for(model, self.size, setup.anchors, setup.head, expected, setup.layout)
+        if not set(reader.outputs) <= {output.name for output in model.graph.outputs}:
+            tensors = model.graph.tensors()
+            Driver(model).end_at([tensors[name] for name in reader.outputs])
+        model.warnings += reader.warnings
+        return reader
 
     def names(self, count: int, recorded: Sequence[str] = ()) -> Sequence[str]:
         """The model's own unless the user gave as many; none if they are only placeholders, such as class0."""

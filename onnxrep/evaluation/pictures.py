@@ -13,14 +13,12 @@ import numpy as np
 
 from onnxrep.errors import OnnxrepError
 from onnxrep.evaluation.accuracy import as_names
-from onnxrep.evaluation.boxes import Limits
 from onnxrep.evaluation.classes import choose
 from onnxrep.evaluation.image_model import ImageModel, Setup, exported_sides
-from onnxrep.evaluation.readers import reader_for
 from onnxrep.evaluation.results import Detection, Picture
 from onnxrep.graph import ModelSource, load
 from onnxrep.graph.write import atomic_write
-from onnxrep.heads.head import class_names
+from onnxrep.heads.boxes import Limits
 from onnxrep.option_kinds import require_kinds
 from onnxrep.options import StrPath
 from onnxrep.runtime.drawings import MARK, is_drawing, save_drawing
@@ -48,8 +46,7 @@ def detect(
     paths = _files([images] if isinstance(images, str | os.PathLike) else images)
     loaded = load(model, stated.input_shapes)
     network = ImageModel(loaded, stated, exported_sides(loaded) or (DETECTOR_SIDE, DETECTOR_SIDE))
-    expected = len(network.stated_names or class_names(loaded))
-    reader = reader_for(network.model, network.size, stated.anchors, expected, stated.layout)
+    reader = network.reader()
     for doubt in network.model.warnings:
         warnings.warn(doubt, stacklevel=2)
     names = network.names(reader.classes, reader.names) or [str(label) for label in range(reader.classes)]
@@ -60,7 +57,7 @@ def detect(
         boxes = reader.read(seen.outputs, seen.place, network.batch, limits, labels).on_image(seen.placement, seen.size)
         detections = [
             Detection(label, names[label] if label < len(names) else str(label), value, tuple(corners))
-            for corners, value, label in zip(*(values.tolist() for values in boxes))
+            for corners, value, label in zip(*(values.tolist() for values in boxes[:3]))
             if corners[0] < corners[2] and corners[1] < corners[3]  # or else it lies in the letterbox's border
         ]
         if targets:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxrep.evaluation.boxes import Boxes, areas, intersections, ious
 from onnxrep.evaluation.results import ClassResult, Metrics
 from onnxrep.extras import needs_extra
+from onnxrep.heads.boxes import Boxes, areas, intersections, ious
 from onnxrep.progress import track
 
 VOC_IOU = 0.5
@@ -40,7 +40,10 @@ def average_precision(
     The library is given one class at a time, which takes a fraction of the memory.
     """
     outcomes = np.concatenate([_voc_outcomes(truth, boxes) for truth, boxes in zip(truths, found)])
-    truth, boxes = Truth(*map(np.concatenate, zip(*truths))), Boxes(*map(np.concatenate, zip(*found)))
+    truth, boxes = (
+        Truth(*map(np.concatenate, zip(*truths))),
+        Boxes(*map(np.concatenate, zip(*(each[:3] for each in found)))),
+    )
     objects = _columns(truths, truth.corners, area=truth.areas, iscrowd=truth.crowds.astype(int))
     detections = _columns(found, boxes.corners, area=areas(boxes.corners), score=boxes.scores)
     classes, tables = [], []

@@ -9,15 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from onnxrep.heads.geometry import fit_centres, sigmoid, to_corners
-from onnxrep.heads.head import Head, Level
-
-ANCHOR_FIELDS = 5  # x, y, w, h and objectness come before each anchor's classes
+from onnxrep.heads.head import Head, Level, WithObjectness
 
 
-class Anchored(Head):
-    layout = "batch, anchor, (x, y, w, h, objectness, classes), row, column"
-    first_class = ANCHOR_FIELDS
-    gate_fields = slice(4, 5)
+class Anchored(WithObjectness):
     usual_reach: ClassVar[float]
 
     @abstractmethod
@@ -28,12 +23,9 @@ class Anchored(Head):
         centres = (cells + (sigmoid(fields[:, :2]) - 0.5) * level.reach) * level.stride
         return to_corners(centres, self.growth(fields[:, 2:4]) * np.array(level.anchors, np.float32)[anchor])
 
-    def scores(self, fields: np.ndarray) -> np.ndarray:
-        return super().scores(fields) * sigmoid(fields[:, self.gate_fields])
-
     @classmethod
     def guesses(cls, channels: int, anchors: int) -> Iterator[Head]:
-        if channels % anchors == 0 and channels // anchors > ANCHOR_FIELDS:
+        if channels % anchors == 0 and channels // anchors > cls.box_fields:
             yield cls()
 
     def fit_level(
@@ -73,7 +65,6 @@ class Squared(Anchored):
     form = "squared"
     unbounded_fields = slice(0)
     usual_reach = 2.0
-    bare_hint = "for YOLOv3 or v4, write --anchors exp:W,H,..."
 
     def growth(self, logits: np.ndarray) -> np.ndarray:
         return (2 * sigmoid(logits)) ** 2

@@ -1,108 +1,136 @@
-"""A head that was exported without its decoder, so that the user must supply the anchors."""
+"""A head that was exported without its decoder.
+
+Nothing proves its form. The evidence is how many maps a level has, which channels pass through a sigmoid, and how the
+outputs join them. A form is taken only if one known exporter writes just that, or if the user states it.
+"""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from math import log2
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Tensor
-from onnxrep.heads.anchored import ANCHOR_FIELDS, Anchored, Exponential, Squared
-from onnxrep.heads.distribution import USUAL_BINS, Distribution
+from onnxrep.heads.distribution import Distribution
 from onnxrep.heads.head import Head, Level
 from onnxrep.heads.match import Size
+from onnxrep.heads.offset import Offset
+from onnxrep.heads.stated import FAMILIES
+from onnxrep.heads.tail import shape_of
+from onnxrep.heads.wiring import Wiring
 
-_BOX_CHANNELS = (4 * USUAL_BINS, 4 * (USUAL_BINS + 1), 4)  # of YOLOv8, of YOLOv6, and of plain distances
-
-
-class Anchors(NamedTuple):
-    pairs: np.ndarray
-    form: type[Anchored] | None
-
-    @staticmethod
-    def stated(given: Sequence[float] | str) -> Anchors:
-        """Numbers as a model's YAML or darknet's cfg lists them, after an optional `exp:`."""
-        is_exponential = False
-        numbers: Any = given
-        if isinstance(given, str):
-            text, is_exponential = re.subn(r"(?i)^\s*exp(?:onential)?\s*:", "", given)  # type: ignore[assignment]
-            numbers = re.sub(r"[][(),;]", " ", text).split()
-        try:
-            pairs: np.ndarray = np.array(numbers, float).reshape(-1, 2)
-        except (ValueError, TypeError):
-            pairs = np.empty(0)
-        if not pairs.size or not (np.isfinite(pairs) & (pairs > 0)).all():
-            raise OnnxrepError("--anchors takes pairs of a width and a height in pixels, such as 10,13,16,30,33,23")
-        return Anchors(pairs, Exponential if is_exponential else None)
-
-    def require_same(self, head: Head) -> None:
-        if not head.levels[0].anchors:
-            raise OnnxrepError("--anchors does not apply: this head is anchor-free")
-        own = np.concatenate([level.anchors for level in head.levels])
-        if (
-            own.shape != self.pairs.shape
-            or not np.allclose(own, self.pairs, 0.01)
-            or self.form not in (None, type(head))
-        ):
-            listed = ",".join(f"{size:g}" for size in own.ravel())
-            raise OnnxrepError(f"--anchors differs from the model's own, which are {listed} in the {head.form} form")
+Levels = dict[int, list[Tensor]]
+_USUAL_BINS = (16, 17, 1)  # of YOLOv8, of YOLOv6, and plain distances
+_PLUS_LEVELS = 4  # every published NanoDet-Plus has so many, and every NanoDet three
 
 
-def by_stride(maps: Sequence[Tensor], size: Size) -> dict[int, list[Tensor]]:
+class Reading(NamedTuple):
+    head: Head
+    evidence: str
+    doubt: str = ""  # another form that the same graph could have
+
+
+def by_stride(maps: Sequence[Tensor], size: Size) -> Levels:
     """Finest first. A stride that does not divide the input is taken to be a power of two."""
-    levels: dict[int, list[Tensor]] = {}
+    levels: Levels = {}
     for tensor in maps:
-        ratio = size[0] / _shape(tensor)[3]
+        ratio = size[0] / shape_of(tensor)[3]
         levels.setdefault(int(ratio) if ratio.is_integer() else 2 ** round(log2(ratio)), []).append(tensor)
     return dict(sorted(levels.items()))
 
 
-def channels_of(levels: dict[int, list[Tensor]]) -> tuple[int, ...]:
+def channels_of(levels: Levels) -> tuple[int, ...]:
     """Of each level's maps, or nothing if the levels are not alike."""
-    kinds = {tuple(_shape(tensor)[1] for tensor in maps) for maps in levels.values()}
+    kinds = {tuple(shape_of(tensor)[1] for tensor in maps) for maps in levels.values()}
     return kinds.pop() if len(kinds) == 1 else ()
 
 
-def anchor_free_head(levels: dict[int, list[Tensor]]) -> Head | None:
-    """A map of distances and one of classes at each level."""
-    channels = channels_of(levels)
-    boxes = next((channels.index(count) for count in _BOX_CHANNELS if count in channels), None)
-    if len(channels) != 2 or boxes is None:
+def anchor_free_head(levels: Levels, wiring: Wiring, family: str | None) -> Reading | None:
+    """None if the graph contradicts the stated family, or if it suggests none."""
+    sigmoids = {tuple(tuple(wiring.sigmoids(tensor.name)) for tensor in maps) for maps in levels.values()}
+    if len(sigmoids) != 1 or wiring.splits_cells or (len(levels) < 2 and not family):
         return None
-    found = tuple(Level((maps[boxes].name, maps[1 - boxes].name), stride) for stride, maps in levels.items())
-    return Distribution(found, channels[1 - boxes], channels[boxes] // 4)
-
-
-def anchored_head(levels: dict[int, list[Tensor]], anchors: Anchors) -> Head:
-    (channels,) = channels_of(levels)
-    each, spare = divmod(len(anchors.pairs), len(levels))
-    if spare or channels % each or channels // each <= ANCHOR_FIELDS or not _is_split_into(levels, each):
-        raise OnnxrepError(
-            f"--anchors gives {len(anchors.pairs)} pairs, which do not fit {len(levels)} levels of {channels} "
-            "channels, each anchors x (5 + classes)"
-        )
-    form = anchors.form or Squared
-    found = tuple(
-        Level((tensor.name,), stride, tuple(map(tuple, pairs)), form.usual_reach)
-        for (stride, (tensor,)), pairs in zip(levels.items(), anchors.pairs.reshape(-1, each, 2).tolist())
+    masks = [np.array(mask) for mask in sigmoids.pop()]
+    if family == "yolox" or (len(masks) == 3 and not family):
+        return _offset(levels, wiring, masks, is_stated=bool(family))
+    usual = FAMILIES[family].bins if family else 0
+    found = _in_one_map(masks[0], family) if len(masks) == 1 else _in_two_maps(masks, wiring, usual)
+    if found is None:
+        return None
+    order, bins, classes_first = found
+    is_nanodet = wiring.joins_fields and (classes_first or _first_place(levels, wiring, order) != order[0])
+    is_plus = family == "nanodet-plus" or (not family and is_nanodet and len(levels) >= _PLUS_LEVELS)
+    classes = sum(map(len, masks)) - 4 * bins
+    head = Distribution(_levels(levels, order), classes, bins, origin=0.5 * (not is_plus), classes_first=classes_first)
+    shown = "the channels that pass through a sigmoid" if any(mask.any() for mask in masks) else "the channels' counts"
+    evidence = f"It has no decoder: {shown} suggest {bins} bin{'s' * (bins > 1)} for each side"
+    if family:
+        return Reading(head, f"{evidence}, and --head gives the rest.")
+    if not is_nanodet:
+        return Reading(head, f"{evidence}, taken from a cell's middle; for its corner, pass --head nanodet-plus.")
+    taken, other = ("nanodet-plus", "nanodet") if is_plus else ("nanodet", "nanodet-plus")
+    doubt = (
+        f"the head is taken for {taken}'s, because it has {len(levels)} levels; {other} ends alike, but its boxes lie "
+        f"half a cell away. State which it is with --head"
     )
-    return form(found, channels // each - ANCHOR_FIELDS)
+    return Reading(head, f"{evidence}.", doubt)
 
 
-def _is_split_into(levels: dict[int, list[Tensor]], anchors: int) -> bool:
-    """False if the graph itself reshapes a map to another number of anchors."""
-    splits = (
-        _shape(user.output)[1]
-        for (tensor,) in levels.values()
-        for user in tensor.users
-        if user.op == "Reshape" and user.output.rank == 5
+def _levels(levels: Levels, order: Sequence[int]) -> tuple[Level, ...]:
+    return tuple(Level(tuple(maps[index].name for index in order), stride) for stride, maps in levels.items())
+
+
+def _first_place(levels: Levels, wiring: Wiring, order: Sequence[int]) -> int:
+    """Which of a level's maps comes first in the outputs."""
+    maps = next(iter(levels.values()))
+    return min(order, key=lambda index: wiring.places(maps[index].name)[0])
+
+
+def _in_one_map(mask: np.ndarray, family: str | None) -> tuple[list[int], int, bool] | None:
+    """The order of the maps, the bins, and whether the classes come first."""
+    if family and not mask.any():
+        _, bins, classes_first = FAMILIES[family]
+        return ([0], bins, classes_first) if len(mask) > 4 * bins else None
+    bins, spare = divmod(int((~mask).sum()), 4)
+    is_two_runs = np.count_nonzero(np.diff(mask)) == 1
+    could_be_yolox = bins == 1 and not mask[0] and not family
+    return ([0], bins, bool(mask[0])) if is_two_runs and not spare and not could_be_yolox else None
+
+
+def _in_two_maps(masks: list[np.ndarray], wiring: Wiring, stated_bins: int) -> tuple[list[int], int, bool] | None:
+    if len(masks) != 2:
+        return None
+    counts = [len(mask) for mask in masks]
+    if not any(mask.any() for mask in masks):
+        boxes = next((counts.index(4 * bins) for bins in (stated_bins, *_USUAL_BINS) if 4 * bins in counts), None)
+    else:
+        boxes = next((index for index in (0, 1) if not masks[index].any() and masks[1 - index].all()), None)
+    if boxes is None or counts[boxes] % 4:
+        return None
+    bins = counts[boxes] // 4
+    could_be_anchors = counts[1 - boxes] % bins == 0 and bins not in _USUAL_BINS and not wiring.lists_cells
+    return None if could_be_anchors and not stated_bins else ([boxes, 1 - boxes], bins, False)
+
+
+def _offset(levels: Levels, wiring: Wiring, masks: list[np.ndarray], is_stated: bool) -> Reading | None:
+    """Unless it is stated, one output must join the box, the objectness and the classes. FCOS keeps them apart."""
+    maps = next(iter(levels.values()))
+    order = sorted(range(len(maps)), key=lambda index: wiring.places(maps[index].name)[0])
+    counts = [len(mask) for mask in masks]
+    if is_stated and not wiring.joins_fields and counts.count(4) == counts.count(1) == 1 and len(counts) == 3:
+        order.sort(key=lambda index: {4: 0, 1: 1}.get(counts[index], 2))
+    mask = np.concatenate([masks[index] for index in order])
+    has_its_sigmoids = not mask[:4].any() and mask[4:].all()
+    has_its_maps = len(mask) > 5 and (len(maps) == 1 or [counts[index] for index in order[:-1]] == [4, 1])
+    if not has_its_maps or not (has_its_sigmoids and wiring.joins_fields if not is_stated else _allows(mask)):
+        return None
+    evidence = (
+        "--head gives the form" if is_stated else "its output joins boxes, objectness and classes as YOLOX's does"
     )
-    return all(count == anchors for count in splits)
+    return Reading(Offset(_levels(levels, order), len(mask) - 5), f"It has no decoder: {evidence}.")
 
 
-def _shape(tensor: Tensor) -> tuple[int, ...]:
-    return tensor.shape  # type: ignore[return-value]
+def _allows(mask: np.ndarray) -> bool:
+    return not mask[:4].any() and len(set(mask[4:])) == 1

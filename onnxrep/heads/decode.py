@@ -4,27 +4,44 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from math import log
+from typing import NamedTuple
 
 import numpy as np
 
-from onnxrep.heads.geometry import cell_centres
+from onnxrep.heads.extras import Angle
+from onnxrep.heads.geometry import cell_centres, enclosing, logit
 from onnxrep.heads.head import Head
 
 
-def decode(head: Head, maps: Mapping[str, np.ndarray], least: float = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Boxes [N, 4] and class scores [N, classes] from maps of [channels, rows, columns], by level, anchor and cell.
+class Candidates(NamedTuple):
+    boxes: np.ndarray  # [N, 4] corners in input pixels; of an oriented box, before it is turned
+    scores: np.ndarray  # [N, classes]
+    extras: np.ndarray  # [N, channels of the head's `extra`]
 
-    Candidates that cannot score `least` are left out before any exponential is taken.
+
+def decode(head: Head, maps: Mapping[str, np.ndarray], least: float = 0) -> tuple[np.ndarray, np.ndarray]:
+    """As `candidates`, but only scores and upright boxes, which enclose oriented ones."""
+    boxes, scores, extras = candidates(head, maps, least)
+    return enclosing(boxes, extras[:, 0]) if isinstance(head.extra, Angle) else boxes, scores
+
+
+def candidates(head: Head, maps: Mapping[str, np.ndarray], least: float = 0) -> Candidates:
+    """From maps of [channels, rows, columns], by level, anchor and cell.
+
+    Those that cannot score `least` are left out before any exponential is taken.
     """
     floor = log(least / (1 - least)) - 1e-3 if 0 < least < 1 else -np.inf
-    boxes, scores = [], []
+    found = []
     for level in head.levels:
         parts = [np.asarray(maps[name], np.float32) for name in level.outputs]
         joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
         planes = joined.reshape(len(level.anchors) or 1, -1, *joined.shape[1:])
         gate = planes[:, head.gate_fields].max(axis=1)
-        anchor, row, column = np.nonzero(~(gate < floor))  # NaN stays in, to be noticed
-        fields = planes[anchor, :, row, column]
-        boxes.append(head.boxes(level, fields, anchor, cell_centres(row, column)))
-        scores.append(head.scores(fields))
-    return np.concatenate(boxes), np.concatenate(scores)
+        anchor, row, column = np.nonzero(~(gate < (least if head.activated else floor)))  # NaN stays in, to be noticed
+        fields, cells = planes[anchor, :, row, column], cell_centres(row, column)
+        if head.activated:
+            fields = np.where(head.bounded_fields, logit(fields), fields)
+        extras = fields[:, head.box_fields + head.classes :]
+        extras = head.extra.decode(extras, cells, level.stride) if head.extra else extras
+        found.append((head.boxes(level, fields, anchor, cells), head.scores(fields), extras))
+    return Candidates(*map(np.concatenate, zip(*found)))

@@ -1,56 +1,84 @@
-"""Anchor-free heads that give each side's distance from the cell: YOLOv6, and v8 onward."""
+"""Anchor-free heads that give each side's distance from the cell: YOLOv6, v8 onward, PicoDet and NanoDet."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
 
 import numpy as np
 
-from onnxrep.heads.geometry import fit_centres
+from onnxrep.heads.extras import Angle
+from onnxrep.heads.geometry import fit_centres, to_corners, turned
 from onnxrep.heads.head import Head, Level
 
-USUAL_BINS = 16
+_MOST_BINS = 64  # that are looked for in a map which holds the classes too
 
 
+@dataclass(frozen=True)
 class Distribution(Head):
     """One bin stands for plain distances."""
 
     form = "distribution"
-    layout = "batch, ((left, top, right, bottom) x bins, classes), row, column"
+    origin: float = 0.5  # where in its cell the distances start: the middle, or 0 for the top left corner
+    classes_first: bool = False
 
     @property
-    def first_class(self) -> int:
+    def box_fields(self) -> int:
         return 4 * self.bins
 
     @property
+    def first_class(self) -> int:
+        return 0 if self.classes_first else self.box_fields
+
+    @property
     def unbounded_fields(self) -> slice:
-        return slice(self.first_class)
+        return slice(-self.box_fields, None) if self.classes_first else slice(self.box_fields)
+
+    @property
+    def field_names(self) -> list[str]:
+        return ["(left, top, right, bottom) x bins", "classes"][:: -1 if self.classes_first else 1]
 
     def _distances(self, fields: np.ndarray) -> np.ndarray:
-        """From a cell's centre to the left, top, right and bottom, in cells: the mean of each distribution."""
+        """From a cell to the left, top, right and bottom, in cells: the mean of each distribution."""
         if self.bins == 1:
-            return fields[:, :4]
-        logits = fields[:, : self.first_class].reshape(-1, 4, self.bins)
+            return fields[:, self.unbounded_fields]
+        logits = fields[:, self.unbounded_fields].reshape(-1, 4, self.bins)
         weights = np.exp(logits - logits.max(axis=2, keepdims=True))
         return weights @ np.arange(self.bins, dtype=np.float32) / weights.sum(axis=2)
 
-    def boxes(self, level: Level, fields: np.ndarray, anchor: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    def _in_cells(self, fields: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Centres and sizes. An oriented box measures its distances along its own sides."""
         sides = self._distances(fields)
-        return np.concatenate([cells - sides[:, :2], cells + sides[:, 2:]], axis=1) * level.stride
+        shifts = (sides[:, 2:] - sides[:, :2]) / 2
+        if isinstance(self.extra, Angle):
+            shifts = turned(shifts, self.extra.decode(fields[:, -1], cells, 1))
+        return cells + (self.origin - 0.5) + shifts, sides[:, :2] + sides[:, 2:]
+
+    def boxes(self, level: Level, fields: np.ndarray, anchor: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        return to_corners(*self._in_cells(fields, cells)) * level.stride
 
     @classmethod
     def guesses(cls, channels: int, anchors: int) -> Iterator[Head]:
-        if anchors == 1 and channels % 4 == 0:
-            yield cls(bins=channels // 4)
-        if anchors == 1 and channels > 4 * USUAL_BINS:
-            yield cls(bins=USUAL_BINS)
+        for origin in (0.5, 0.0) if anchors == 1 else ():
+            if channels % 4 == 0:
+                yield cls(bins=channels // 4, origin=origin)
+            for bins, classes_first in product(range(1, min((channels - 1) // 4, _MOST_BINS) + 1), (False, True)):
+                yield cls(bins=bins, origin=origin, classes_first=classes_first)
 
     def fit_level(
         self, name: str, fields: np.ndarray, anchor: np.ndarray, cells: np.ndarray, boxes: np.ndarray
     ) -> Level:
-        sides = self._distances(fields)
-        (stride,) = fit_centres(boxes, cells + (sides[:, 2:] - sides[:, :2]) / 2)
+        (stride,) = fit_centres(boxes, self._in_cells(fields, cells)[0])
         return Level((name,), round(stride))
 
     def is_valid(self) -> bool:
-        return super().is_valid() and not self.levels[0].anchors
+        is_ordered = self.classes_first is False or (self.classes_first is True and not self.extra)
+        return super().is_valid() and not self.levels[0].anchors and self.origin in (0, 0.5) and is_ordered
+
+    def c_numbers(self) -> dict[str, Any]:
+        return {"HEAD_ORIGIN": float(self.origin)}
+
+    def __str__(self) -> str:
+        return super().__str__() + ", measured from the cells' corners" * (self.origin == 0)

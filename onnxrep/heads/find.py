@@ -8,15 +8,16 @@ from dataclasses import dataclass, field, replace
 
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model, Tensor, load, snapshot
-from onnxrep.heads.anchored import ANCHOR_FIELDS
-from onnxrep.heads.bare import Anchors, anchor_free_head, anchored_head, by_stride, channels_of
-from onnxrep.heads.head import Head, class_names
+from onnxrep.heads.bare import anchor_free_head, by_stride, channels_of
+from onnxrep.heads.head import Head, WithObjectness, class_names
 from onnxrep.heads.match import Matcher, Size, Table
-from onnxrep.heads.tail import MOVES, Tail
+from onnxrep.heads.stated import Anchors, require_family
+from onnxrep.heads.tail import Tail
+from onnxrep.heads.wiring import BARE_OPS, Wiring
 from onnxrep.runtime.pixels import image_input
 
 _PROBED_SIDES = (256, 384)  # for a dynamic input; unequal, so that rows cannot pass for columns
-_BARE_OPS = MOVES | {"Sigmoid", "ReduceSum"}
+UNKNOWN_FORM = "it was exported bare; pass its anchors with --anchors or, if it has none, its family with --head"
 _CLASSIFIER_OPS = {"GlobalAveragePool", "AveragePool", "ReduceMean", "Gemm"}
 
 
@@ -26,25 +27,31 @@ class NoHead(OnnxrepError):
 
 @dataclass(frozen=True)
 class Found:
-    head: Head | None  # None for a bare head whose anchors are unknown
+    head: Head | None  # None for a bare head whose form is unknown
     maps: list[str]
-    is_bare: bool = False
+    wiring: Wiring | None = None  # of a bare head
     table: Table | None = None  # the graph output that holds all of the head, decoded
     others: list[str] = field(default_factory=list)  # what else the model gives, such as masks
     auxiliary: list[str] = field(default_factory=list)  # the outputs of a second head like this one
+    evidence: str = "The recorded decoding matches the graph's own."
+    doubt: str = ""
 
 
-def find_head(model: Model, anchors: Sequence[float] | str | None = None) -> Found:
+def find_head(model: Model, anchors: Sequence[float] | str | None = None, family: str | None = None) -> Found:
+    if anchors is not None and family:
+        raise OnnxrepError(f"--anchors does not apply: the head of {family} is anchor-free")
     stated = None if anchors is None else Anchors.stated(anchors)
     if recorded := Head.recorded(model):
         others = [tensor.name for tensor in model.graph.outputs if tensor.name not in recorded.outputs]
         found = Found(recorded, recorded.outputs, others=others)
     else:
-        found = _search(model, stated)
+        found = _search(model, stated, family)
         if found.head and len(names := class_names(model)) == found.head.classes:
             found = replace(found, head=replace(found.head, names=names))
     if stated and found.head:
         stated.require_same(found.head)
+    if family and found.head:
+        require_family(found.head, family)
     return found
 
 
@@ -58,7 +65,7 @@ def head_tensors(model: Model) -> list[Tensor] | None:
     return [tensors[name] for name in (*found.maps, *found.others) if name in tensors]
 
 
-def _search(model: Model, anchors: Anchors | None) -> Found:
+def _search(model: Model, anchors: Anchors | None, family: str | None) -> Found:
     image, channel_axis = image_input(model)
     sides = iter(_PROBED_SIDES)
     shape = [size or (next(sides) if axis else 1) for axis, size in enumerate(image.shape or ())]
@@ -68,14 +75,14 @@ def _search(model: Model, anchors: Anchors | None) -> Found:
     ops = {node.op for node in tail.nodes}
     if not maps or ops & _CLASSIFIER_OPS and all(tensor.rank == 2 for tensor in tail.graph.outputs):
         raise NoHead("found no detection head: the model does not end in convolutions over a grid of cells")
-    if ops <= _BARE_OPS:
-        return _bare(tail, maps, (width, height), anchors)
+    if ops <= BARE_OPS:
+        return _bare(tail, maps, (width, height), anchors, family)
     matches = Matcher(tail, maps, (width, height)).heads() if "Sigmoid" in ops else []
     if not matches:
         fixed = "" if image.size else "if it runs at one size only, pass --input-shape; otherwise "
         ends = shlex.quote(",".join(tensor.name for tensor in tail.maps))
         raise NoHead(
-            "found no detection head: what follows the last convolutions is not a YOLO decoder of a known form; "
+            "found no detection head: what follows the last convolutions is no decoder of a known form; "
             f"{fixed}--outputs {ends} ends the graph at them"
         )
     return _decoded(tail, matches)
@@ -102,20 +109,35 @@ def _decoded(tail: Tail, matches: list[tuple[Head, Table | None]]) -> Found:
         else:
             others.append(output.name)
     is_whole = table and len(matches) == 1 and any(output.name == table.tensor for output in outputs)
-    return Found(head, head.outputs, False, table if is_whole else None, list(dict.fromkeys(others)), auxiliary)
+    return Found(head, head.outputs, None, table if is_whole else None, list(dict.fromkeys(others)), auxiliary)
 
 
-def _bare(tail: Tail, maps: list[Tensor], size: Size, anchors: Anchors | None) -> Found:
+def _bare(tail: Tail, maps: list[Tensor], size: Size, anchors: Anchors | None, family: str | None) -> Found:
     levels = by_stride([tensor for tensor in tail.sources_of(tail.graph.outputs) if tensor in maps], size)
-    channels = channels_of(levels)
-    names = [tensor.name for level in levels.values() for tensor in level]
+    channels, own = channels_of(levels), [tensor for level in levels.values() for tensor in level]
+    names = [tensor.name for tensor in own]
     others = [output.name for output in tail.graph.outputs if not set(tail.sources.get(output, ())) & set(maps)]
-    if len(levels) > 1 and (head := anchor_free_head(levels)):
-        return Found(head, head.outputs, True, others=others)
-    if len(channels) == 1 and channels[0] > ANCHOR_FIELDS and (anchors or len(levels) > 1):
-        return Found(anchored_head(levels, anchors) if anchors else None, names, True, others=others)
-    listed = ", ".join(map(repr, names[:12]))
+    if channels:
+        wiring = Wiring(tail, own)
+        if reading := anchor_free_head(levels, wiring, family):
+            head, evidence, doubt = reading
+            return Found(head, head.outputs, wiring, others=others, evidence=evidence, doubt=doubt)
+        is_one_map = len(channels) == 1 and channels[0] > WithObjectness.box_fields
+        if is_one_map and anchors:
+            hint = "." if anchors.form else "; for YOLOv3 or v4, write --anchors exp:W,H,..."
+            head = anchors.head(levels, wiring.sigmoids(names[0]))
+            return Found(
+                head, names, wiring, others=others, evidence=f"It has no decoder to confirm that against{hint}"
+            )
+        if is_one_map and len(levels) > 1 and not family:
+            return Found(None, names, wiring, others=others)
+    held = "; ".join(
+        f"{' + '.join(str((tensor.shape or ())[1]) for tensor in level)} at stride {stride}"
+        for stride, level in levels.items()
+    )
+    cause = f"do not fit --head {family}" if family else "are of no known form"
+    hint = "pass --head if it is of a known family; otherwise " if channels and not family else ""
     raise NoHead(
-        f"found no single detection head among the last convolutions, {listed}; keep one head's with --outputs"
-        + ("" if anchors else ", and pass --anchors if it has any")
+        f"found no detection head: the model has no decoder, and its last convolutions' channels ({held}) {cause}; "
+        f"{hint}--outputs {shlex.quote(','.join(names[:24]))} ends the graph at them, and fewer names keep one head"
     )

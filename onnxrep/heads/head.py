@@ -13,8 +13,10 @@ import numpy as np
 
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model
+from onnxrep.heads.extras import Extra, Masks
 from onnxrep.heads.geometry import sigmoid
 
+_ALWAYS_RECORDED = ("levels", "classes", "bins", "names")  # any other field only if it is not the default
 FORMS: dict[str, type[Head]] = {}  # each subclass that states a `form` enters itself
 
 
@@ -34,13 +36,13 @@ class Head(ABC):
     """
 
     form: ClassVar[str]
-    layout: ClassVar[str]  # the order of the axes, in words
-    bare_hint: ClassVar[str] = ""  # what to try if this form was assumed, and is the wrong one
 
     levels: tuple[Level, ...] = ()
     classes: int = 0
     bins: int = 0
     names: tuple[str, ...] = ()
+    extra: Extra | None = None
+    activated: bool = False  # the graph has already taken the sigmoid of the bounded fields
 
     def __init_subclass__(cls) -> None:
         if "form" in vars(cls):
@@ -48,8 +50,23 @@ class Head(ABC):
 
     @property
     @abstractmethod
+    def box_fields(self) -> int:
+        """How many of a candidate's fields are neither classes nor extra."""
+
+    @property
     def first_class(self) -> int:
         """Its place among a candidate's fields."""
+        return self.box_fields
+
+    @property
+    @abstractmethod
+    def field_names(self) -> list[str]: ...
+
+    @property
+    def layout(self) -> str:
+        """The order of the axes, in words."""
+        names = [*self.field_names, *([self.extra.kind] if self.extra else [])]
+        return f"batch, {'anchor, ' * bool(self.levels[0].anchors)}({', '.join(names)}), row, column"
 
     @property
     def gate_fields(self) -> slice:
@@ -59,7 +76,18 @@ class Head(ABC):
     @property
     @abstractmethod
     def unbounded_fields(self) -> slice:
-        """Those that pass through no sigmoid."""
+        """Those of the box that pass through no sigmoid."""
+
+    @property
+    def bounded_fields(self) -> np.ndarray:
+        """For each field, whether it is a box's or a class's and passes through a sigmoid."""
+        mask = np.arange(self.field_count) < self.box_fields + self.classes
+        mask[self.unbounded_fields] = False
+        return mask
+
+    @property
+    def field_count(self) -> int:
+        return self.box_fields + self.classes + (self.extra.channels if self.extra else 0)
 
     @abstractmethod
     def boxes(self, level: Level, fields: np.ndarray, anchor: np.ndarray, cells: np.ndarray) -> np.ndarray:
@@ -81,14 +109,20 @@ class Head(ABC):
 
     def is_valid(self) -> bool:
         """Whether a record that was read makes sense."""
-        counts = [self.classes, self.first_class, *(level.stride for level in self.levels)]
+        counts = [self.classes, self.box_fields, *(level.stride for level in self.levels)]
         sizes = [size for level in self.levels for pair in (*level.anchors, (level.reach,)) for size in pair]
         return (
             all(type(count) is int and count > 0 for count in counts)
             and all(0 < size < inf for size in sizes)
             and len({(len(level.anchors), len(level.outputs)) for level in self.levels}) == 1
             and len(self.names) in (0, self.classes)
+            and type(self.activated) is bool
+            and (self.extra is None or self.extra.is_valid())
         )
+
+    def c_numbers(self) -> dict[str, Any]:
+        """What the form defines in the C header."""
+        return {}
 
     def c_arrays(self) -> dict[str, list[Any]]:
         """What the form adds to the C header, by declaration."""
@@ -98,15 +132,24 @@ class Head(ABC):
     def outputs(self) -> list[str]:
         return [name for level in self.levels for name in level.outputs]
 
+    @property
+    def prototypes(self) -> list[str]:
+        """The output that masks are made from, if there are any."""
+        return [self.extra.prototypes] if isinstance(self.extra, Masks) else []
+
     def channels(self, level: Level) -> int:
-        return (len(level.anchors) or 1) * (self.first_class + self.classes)
+        return (len(level.anchors) or 1) * self.field_count
 
     def __str__(self) -> str:
-        strides = ", ".join(str(level.stride) for level in self.levels)
-        return f"{self.form} form, {self.classes} class{'es' * (self.classes != 1)}, strides {strides}"
+        strides, extra = ", ".join(str(level.stride) for level in self.levels), f"{self.extra}, " * bool(self.extra)
+        return f"{self.form} form, {self.classes} class{'es' * (self.classes != 1)}, {extra}strides {strides}"
 
     def to_record(self) -> dict[str, Any]:
-        return asdict(self) | {"form": self.form, "layout": self.layout}
+        values = asdict(self) | {"extra": self.extra and self.extra.to_record()}
+        kept = (
+            each.name for each in fields(self) if each.name in _ALWAYS_RECORDED or values[each.name] != each.default
+        )
+        return {name: values[name] for name in kept} | {"form": self.form, "layout": self.layout}
 
     @staticmethod
     def recorded(model: Model) -> Head | None:
@@ -115,18 +158,34 @@ class Head(ABC):
             return None
         try:
             head = _parse(model.record["head"])
-        except (KeyError, TypeError, ValueError, OverflowError):
+        except (KeyError, IndexError, TypeError, ValueError, OverflowError):
             raise OnnxrepError("the head in the model's metadata is damaged; cut the original export again") from None
         shapes = {tensor.name: tensor.shape or (None,) * 4 for tensor in model.graph.outputs}
-        for level in head.levels:
-            found = [shapes.get(name, ()) for name in level.outputs]
+        needs = [(level.outputs, head.channels(level)) for level in head.levels]
+        needs += [((name,), head.extra.channels) for name in head.prototypes if head.extra]
+        for names, needed in needs:
+            found = [shapes.get(name, ()) for name in names]
             channels: list[Any] = [shape[1] if len(shape) == 4 else 0 for shape in found]
-            if 0 in channels or (None not in channels and sum(channels) != head.channels(level)):
+            if 0 in channels or (None not in channels and sum(channels) != needed):
                 raise OnnxrepError(
-                    f"the head in the model's metadata needs {head.channels(level)} channels in the outputs "
-                    f"{', '.join(map(repr, level.outputs))}, which the model lacks; cut the original export again"
+                    f"the head in the model's metadata needs {needed} channels in the outputs "
+                    f"{', '.join(map(repr, names))}, which the model lacks; cut the original export again"
                 )
         return head
+
+
+class WithObjectness(Head):
+    """A candidate's box is followed by the chance that it holds any object, which multiplies each class's."""
+
+    box_fields = 5
+    gate_fields = slice(4, 5)
+
+    @property
+    def field_names(self) -> list[str]:
+        return ["x", "y", "w", "h", "objectness", "classes"]
+
+    def scores(self, fields: np.ndarray) -> np.ndarray:
+        return super().scores(fields) * sigmoid(fields[:, self.gate_fields])
 
 
 def _parse(entry: Any) -> Head:
@@ -140,8 +199,10 @@ def _parse(entry: Any) -> Head:
         for level in entry["levels"]
     )
     form = FORMS[entry["form"]]
-    stated: dict[str, Any] = {field.name: entry[field.name] for field in fields(form)}
+    stated = {each.name: entry[each.name] for each in fields(form) if each.name in (*_ALWAYS_RECORDED, *entry)}
     stated.update(levels=levels, names=_texts(entry["names"]))
+    if "extra" in stated:
+        stated["extra"] = Extra.parse(stated["extra"])
     head = form(**stated)
     if entry["layout"] != head.layout or not head.is_valid():
         raise ValueError

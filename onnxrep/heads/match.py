@@ -8,14 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import permutations, product
 
 import numpy as np
 
 from onnxrep.graph import Tensor
-from onnxrep.heads.decode import decode
+from onnxrep.heads.decode import candidates
+from onnxrep.heads.distribution import Distribution
+from onnxrep.heads.extras import Angle, Extra, Keypoints, Masks
 from onnxrep.heads.geometry import cell_centres, to_corners
-from onnxrep.heads.head import FORMS, Head
+from onnxrep.heads.head import FORMS, Head, WithObjectness
 from onnxrep.heads.tail import Tail
 
 _FITTED_CELLS = 61  # of each level; all are compared afterwards
@@ -32,6 +34,7 @@ class Table:
     relative: bool = False  # to the input's size, or else in pixels
     classes: int = 0
     objectness: bool = False
+    extras: int = 0  # the last fields, if they are the head's extra
 
     def rows(self, value: np.ndarray) -> np.ndarray:
         return np.moveaxis(value, self.axis, -1).reshape(-1, value.shape[self.axis])
@@ -51,6 +54,7 @@ class Matcher:
         self.batch = len(self.values[maps[0]])
         self.noise = {tensor.name: self.values[tensor][0] for tensor in maps}
         self.results = [t for t in tail.results(self.values) if self.values[t].dtype.kind == "f"]
+        self.axis_sizes = {size for value in self.values.values() for size in value.shape}
 
     def heads(self) -> list[tuple[Head, Table | None]]:
         """Each head that the graph decodes, with the table of its boxes and scores if one tensor holds both."""
@@ -105,52 +109,104 @@ class Matcher:
         boxes = table.boxes(rows[order[anchor, cell]], self.size)
         if not np.isfinite(boxes).all():
             return None
-        for name in names:
-            channels, _, columns = self.noise[name].shape
-            centres = cell_centres(*np.divmod(cell, columns))
-            for head in (guess for form in FORMS.values() for guess in form.guesses(channels, anchors)):
-                fields = self.noise[name].reshape(anchors, -1, cells)[anchor, :, cell]
-                level = head.fit_level(name, fields, anchor, centres, boxes)
-                in_pixels = 0.5 < level.stride * columns / self.size[0] < 2
-                is_sane = in_pixels and np.min(level.anchors or 1) > 0 and level.reach > 0
-                if is_sane and _same_boxes(head.boxes(level, fields, anchor, centres), boxes):
-                    return replace(head, levels=(level,))
+        centres = cell_centres(*np.divmod(cell, columns := self.noise[names[0]].shape[2]))
+        for head, group in self._guesses(names, anchors):
+            fields = np.hstack([self.noise[name].reshape(anchors, -1, cells)[anchor, :, cell] for name in group])
+            level = replace(head.fit_level(group[0], fields, anchor, centres, boxes), outputs=group)
+            in_pixels = 0.5 < level.stride * columns / self.size[0] < 2
+            is_sane = in_pixels and np.min(level.anchors or 1) > 0 and level.reach > 0
+            if is_sane and _same_boxes(head.boxes(level, fields, anchor, centres), boxes):
+                return replace(head, levels=(level,))
         return None
+
+    def _guesses(self, names: list[str], anchors: int) -> Iterator[tuple[Head, tuple[str, ...]]]:
+        """Each with the maps that its boxes come from. A decoder of bins has an axis for them somewhere."""
+        for name, form in product(names, FORMS.values()):
+            for head in form.guesses(len(self.noise[name]), anchors):
+                if head.bins < 2 or head.bins in self.axis_sizes:
+                    yield head, (name,)
+        for name, angle in permutations(names, 2):
+            if anchors == len(self.noise[angle]) == 1 and len(self.noise[name]) % 4 == 0:
+                for squashed in (True, False):
+                    yield Distribution(bins=len(self.noise[name]) // 4, extra=Angle(1, squashed)), (name, angle)
 
     def _with_scores(
         self, tensor: Tensor, boxes_only: Head, table: Table, order: np.ndarray
     ) -> tuple[Head, Table | None] | None:
         graph_boxes = table.boxes(table.rows(self.values[tensor])[order], self.size)
-        for other in sorted(self.results, key=lambda each: each is not tensor):
-            if not all(source.name in self.noise for source in self.tail.sources[other]):
-                continue
-            levels = self._levels(other)
-            for head in self._with_classes(boxes_only, levels) if list(levels) == list(self._levels(tensor)) else ():
-                boxes, scores = decode(head, self.noise)
-                if not _same_boxes(boxes, graph_boxes):
-                    return None
-                for plain, rows in self._tables(other):
-                    if len(rows) != len(order):
-                        continue
-                    for objectness in (True, False):
-                        whole = replace(table, classes=head.classes, objectness=objectness)
-                        if _same_scores(whole.scores(rows)[order], scores):
-                            return head, whole if (plain.tensor, plain.axis) == (table.tensor, table.axis) else None
-                    if _same_scores(rows[order], scores):
-                        return head, None
+        listed = [
+            (plain, rows[order], self._levels(other))
+            for other in sorted(self.results, key=lambda each: each is not tensor)
+            if all(source.name in self.noise for source in self.tail.sources[other])
+            and list(self._levels(other)) == list(self._levels(tensor))
+            for plain, rows in self._tables(other)
+            if len(rows) == len(order)
+        ]
+        beside = list(dict.fromkeys(names for *_, levels in listed for names in _beside(boxes_only, levels)))
+        for head in self._completions(boxes_only, beside):
+            boxes, scores, extras = candidates(head, self.noise)
+            if not _same_boxes(boxes, graph_boxes):
+                return None
+            for plain, rows, _ in listed:
+                tables = (replace(table, classes=head.classes, objectness=each) for each in (True, False))
+                whole = next((each for each in tables if _same_scores(each.scores(rows), scores)), None)
+                if whole or _same_scores(rows, scores):
+                    head, has_extras = self._with_extra(head, beside, rows, [each for _, each, _ in listed])
+                    if head.extra and not any(_ends_in(each, extras) for _, each, _ in listed):
+                        break
+                    is_whole = whole and has_extras and (plain.tensor, plain.axis) == (table.tensor, table.axis)
+                    count = head.extra.channels if head.extra else 0
+                    return head, replace(whole, extras=count) if whole and is_whole else None
         return None
 
-    def _with_classes(self, head: Head, levels: dict[tuple[int, ...], list[str]]) -> Iterator[Head]:
-        """The class scores follow the boxes in their map, or are in another of the same size."""
-        others = [
-            [(name,) for name in names if name not in level.outputs and not level.anchors]
-            for level, names in zip(head.levels, levels.values())
-        ]
-        for added in ([()] * len(others), *zip(*others)):
-            whole = tuple(replace(level, outputs=level.outputs + more) for level, more in zip(head.levels, added))
-            fields = {sum(len(self.noise[n]) for n in level.outputs) // (len(level.anchors) or 1) for level in whole}
-            if len(fields) == 1 and (classes := fields.pop() - head.first_class) > 0:
-                yield replace(head, levels=whole, classes=classes)
+    def _completions(self, head: Head, beside: list[tuple[str, ...]]) -> Iterator[Head]:
+        """The scores follow the boxes in their map, or are in others of the same size, as YOLOX's are in two."""
+        most = 0 if head.levels[0].anchors else 1 + isinstance(head, WithObjectness)
+        for added in (each for count in range(most + 1) for each in permutations(beside, count)):
+            levels = tuple(
+                replace(level, outputs=(level.outputs[0], *(names[index] for names in added), *level.outputs[1:]))
+                for index, level in enumerate(head.levels)
+            )
+            fields = {sum(len(self.noise[n]) for n in level.outputs) // (len(level.anchors) or 1) for level in levels}
+            for extra in (head.extra, *(self._masks() if head.levels[0].anchors else ())):  # YOLOv5's are in its map
+                classes = min(fields) - replace(head, extra=extra).field_count
+                is_ordered = len(added) < 2 or all(len(self.noise[name]) == 1 for name in added[0])
+                if len(fields) == 1 and classes > 0 and is_ordered:
+                    yield replace(head, levels=levels, classes=classes, extra=extra)
+
+    def _masks(self) -> list[Masks]:
+        """One for each output that could hold prototypes."""
+        outputs = (each for each in self.tail.graph.outputs if each.rank == 4)
+        return [Masks(each.shape[1], each.name) for each in outputs if each.shape and each.shape[1]]
+
+    def _with_extra(
+        self, head: Head, beside: list[tuple[str, ...]], own: np.ndarray, tables: list[np.ndarray]
+    ) -> tuple[Head, bool]:
+        """With keypoints or masks if any of the tables ends in them; and whether `own` holds all that it has."""
+        if head.extra:
+            return head, _ends_in(own, candidates(head, self.noise).extras)
+        for names in beside if not head.levels[0].anchors and head.first_class else ():
+            count = len(self.noise[names[0]])
+            if names[0] in head.outputs or any(len(self.noise[name]) != count for name in names):
+                continue
+            levels = tuple(replace(each, outputs=(*each.outputs, name)) for each, name in zip(head.levels, names))
+            guesses: list[Extra] = [each for each in self._masks() if each.channels == count]
+            guesses += [Keypoints(count, values, gain) for values in (3, 2) for gain in (2, 1) if count % values == 0]
+            for whole in (replace(head, levels=levels, extra=extra) for extra in guesses):
+                extras = candidates(whole, self.noise).extras
+                if any(_ends_in(rows, extras) for rows in tables):
+                    return whole, _ends_in(own, extras)
+        return head, True
+
+
+def _beside(head: Head, levels: dict[tuple[int, ...], list[str]]) -> Iterator[tuple[str, ...]]:
+    """Sets of other maps, with one for each level."""
+    return zip(*([name for name in names if name not in head.outputs] for names in levels.values()))
+
+
+def _ends_in(rows: np.ndarray, extras: np.ndarray) -> bool:
+    count = extras.shape[1]
+    return not count or (rows.shape[1] >= count and np.allclose(rows[:, -count:], extras, 1e-3, 1e-3))
 
 
 def _same_boxes(ours: np.ndarray, theirs: np.ndarray) -> bool:

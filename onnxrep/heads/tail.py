@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from math import prod
 
@@ -19,6 +19,7 @@ _PER_CHANNEL = frozenset({"Add", "Sub", "Mul", "Div"})
 MOVES = _ROUNDS | {"Cast", "Clip", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "ScatterND", "Slice",
                    "Split", "Squeeze", "Transpose", "Unsqueeze"}  # fmt: skip
 _DECODES = MOVES | _PER_CHANNEL | {"Conv", "Exp", "MatMul", "Neg", "Pow", "ReduceSum", "Sigmoid", "Softmax", "Sum"}
+_DECODES |= {"Cos", "Gemm", "Sin"}
 
 
 class Tail:
@@ -58,19 +59,22 @@ class Tail:
         It stops at whatever is not decoding, such as NMS. Every image of a batch is the same.
         """
         rng = np.random.default_rng(0)
-        values = {}
-        for tensor in maps:
-            shape: tuple[int, ...] = tensor.shape  # type: ignore[assignment]
-            if prod(shape) > _LARGEST_MAP:
-                raise OnnxrepError(f"{tensor.name!r} has the shape {list(shape)}, too large for a detection head")
-            values[tensor] = np.broadcast_to(4 * rng.random(shape[1:], np.float32) - 2, shape)
+        noise = {tensor: 4 * rng.random(shape_of(tensor)[1:], np.float32) - 2 for tensor in maps}
+        return self.follow(noise, in_single_precision)
+
+    def follow(
+        self, maps: dict[Tensor, np.ndarray], step: Callable[[Node, list[np.ndarray | None]], list[np.ndarray]]
+    ) -> dict[Tensor, np.ndarray]:
+        """From one image's maps, with `step` for what a node makes of its inputs."""
+        values = {tensor: np.broadcast_to(value, shape_of(tensor)) for tensor, value in maps.items()}
         for node in self.graph.nodes:
             if all(tensor.is_constant or tensor in values for tensor in node.outputs):
                 continue
             is_known = all(tensor in values or tensor.is_constant or not tensor.name for tensor in node.inputs)
             if is_known and not node.bodies and (node.op in _DECODES or node.output not in self.sources):
                 with suppress(CannotEvaluate), np.errstate(all="ignore"):
-                    values.update(zip(node.outputs, _in_single_precision(node, values)))
+                    inputs = [values.get(tensor, tensor.value) for tensor in node.inputs]
+                    values.update(zip(node.outputs, step(node, inputs)))
         return values
 
     def results(self, values: dict[Tensor, np.ndarray]) -> list[Tensor]:
@@ -85,8 +89,15 @@ class Tail:
         return [tensor for tensor in computed if tensor in shown or tensor in chosen_from]
 
 
-def _in_single_precision(node: Node, values: dict[Tensor, np.ndarray]) -> list[np.ndarray]:
-    inputs = [values.get(tensor, tensor.value) for tensor in node.inputs]
+def shape_of(tensor: Tensor) -> tuple[int, ...]:
+    """Of a map, whose sizes are known."""
+    shape: tuple[int, ...] = tensor.shape  # type: ignore[assignment]
+    if prod(shape) > _LARGEST_MAP:
+        raise OnnxrepError(f"{tensor.name!r} has the shape {list(shape)}, too large for a detection head")
+    return shape
+
+
+def in_single_precision(node: Node, inputs: list[np.ndarray | None]) -> list[np.ndarray]:
     inputs = [v.astype(np.float32, copy=False) if v is not None and v.dtype.kind == "f" else v for v in inputs]
     only_rounds = node.op in _ROUNDS or (node.op == "Cast" and node.attrs["to"] in FLOATS)
     if only_rounds and inputs[0] is not None and inputs[0].dtype.kind == "f":

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxrep.graph import Model
-from onnxrep.heads.find import Found, find_head
+from onnxrep.heads.find import UNKNOWN_FORM, Found, find_head
 from onnxrep.heads.head import Head, class_names
 from onnxrep.rewrite.driver import Driver
 
 
-def cut_head(model: Model, anchors: Sequence[float] | str | None = None) -> None:
+def cut_head(model: Model, anchors: Sequence[float] | str | None = None, family: str | None = None) -> None:
     """Drop the decoder and any auxiliary head, and record how to decode what is left."""
-    found = find_head(model, anchors)
+    found = find_head(model, anchors, family)
     if "head" not in model.record:
         cut_at(model, found)
 
@@ -24,21 +24,14 @@ def cut_at(model: Model, found: Found) -> None:
     Driver(model).end_at([tensors[name] for name in (*found.maps, *found.others)])
     if found.auxiliary:
         model.notes.append(f"Dropped the auxiliary head's outputs: {', '.join(found.auxiliary)}.")
-    if found.others:
-        model.warnings.append(f"these outputs stay, but are no part of the recorded head: {', '.join(found.others)}")
+    if others := [name for name in found.others if not found.head or name not in found.head.prototypes]:
+        model.warnings.append(f"these outputs stay, but are no part of the recorded head: {', '.join(others)}")
     if found.head is None:
-        model.warnings.append("the head was exported bare, so how to decode it is not recorded; pass --anchors")
+        model.warnings.append(f"how to decode the head is not recorded, because {UNKNOWN_FORM}")
         return
     model.record["head"] = found.head.to_record()
-    model.notes.append(f"Cut the head: {found.head}. {_evidence(found.head, found.is_bare)}")
-    model.warnings += _doubts(model, found.head, found.is_bare)
-
-
-def _evidence(head: Head, is_bare: bool) -> str:
-    if not is_bare:
-        return "The recorded decoding matches the graph's own."
-    hint = f"; {head.bare_hint}" if head.bare_hint else "."
-    return f"It has no decoder to confirm that against{hint}"
+    model.notes.append(f"Cut the head: {found.head}. {found.evidence}")
+    model.warnings += filter(None, (found.doubt, *_doubts(model, found.head, is_bare=found.wiring is not None)))
 
 
 def _doubts(model: Model, head: Head, is_bare: bool) -> list[str]:

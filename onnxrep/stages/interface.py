@@ -25,7 +25,7 @@ def as_asked_for(model: Model, options: Options) -> None:
     if options.cut_head:
         from onnxrep.stages.cut_head import cut_head
 
-        cut_head(model, options.anchors)
+        cut_head(model, options.anchors, options.head)
     if steps:
         from onnxrep.stages.preprocess import insert_preprocessing
 

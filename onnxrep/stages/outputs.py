@@ -27,6 +27,6 @@ def keep_outputs(model: Model, names: Sequence[str]) -> None:
     if "head" in model.record:
         from onnxrep.heads import Head
 
-        if (head := Head.recorded(model)) and not set(head.outputs) <= set(names):
+        if (head := Head.recorded(model)) and not {*head.outputs, *head.prototypes} <= set(names):
             del model.record["head"]
     Driver(model).end_at([tensors[name] for name in dict.fromkeys(names)])

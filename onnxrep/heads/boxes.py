@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxrep.errors import OnnxrepError
+from onnxrep.heads.geometry import enclosing
 from onnxrep.runtime.images import Placement
 
 MOST_CANDIDATES = 30_000  # the best of an image that go into NMS
@@ -20,9 +21,11 @@ class Boxes(NamedTuple):
     corners: np.ndarray
     scores: np.ndarray
     labels: np.ndarray
+    extras: np.ndarray | None = None  # what the head's `extra` decodes to, in input pixels
 
     def only(self, chosen: np.ndarray) -> Boxes:
-        return Boxes(*(values[chosen] for values in self))
+        extras = None if self.extras is None else self.extras[chosen]
+        return Boxes(self.corners[chosen], self.scores[chosen], self.labels[chosen], extras)
 
     def on_image(self, placement: Placement, size: tuple[int, int]) -> Boxes:
         corners = (self.corners - (placement.left, placement.top) * 2) / ((placement.scale_x, placement.scale_y) * 2)
@@ -58,8 +61,38 @@ def ious(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return shared / np.maximum(np.add.outer(areas(a), areas(b)) - shared, 1e-12)
 
 
-def select(corners: np.ndarray, scores: np.ndarray, limits: Limits, labels: np.ndarray | None = None) -> Boxes:
-    """The detections among candidates that have a score for each class. `labels` are the classes to keep."""
+def oriented_overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """ProbIoU (Murrugarra-Llerena et al.), of rows of unturned corners and an angle.
+
+    Each box stands for a Gaussian of its own mean and covariance, and this is 1 less their Hellinger distance.
+    """
+
+    def moments(rows: np.ndarray) -> np.ndarray:
+        along, across = np.square(rows[:, 2:4] - rows[:, :2]).T / 12 + 1e-6
+        cos, sin = np.cos(rows[:, 4]), np.sin(rows[:, 4])
+        spread = along * cos**2 + across * sin**2, along * sin**2 + across * cos**2, (along - across) * cos * sin
+        return np.array([*(rows[:, :2] + rows[:, 2:4]).T / 2, *spread, along * across])
+
+    first, second = moments(a.astype(float))[:, :, None], moments(b.astype(float))[:, None]
+    (x, y), (xx, yy, xy) = first[:2] - second[:2], (first[2:5] + second[2:5]) / 2
+    determinant = np.maximum(xx * yy - xy**2, 1e-12)
+    apart = (yy * x**2 - 2 * xy * x * y + xx * y**2) / determinant / 8
+    unlike = np.log(determinant / np.sqrt(first[5] * second[5])) / 2
+    return 1 - np.sqrt(-np.expm1(-np.maximum(apart + unlike, 0)))
+
+
+def select(
+    corners: np.ndarray,
+    scores: np.ndarray,
+    limits: Limits,
+    labels: np.ndarray | None = None,
+    extras: np.ndarray | None = None,
+    is_oriented: bool = False,
+) -> Boxes:
+    """The detections among candidates that have a score for each class. `labels` are the classes to keep.
+
+    If `extras` are angles, the result has the enclosing boxes, and its extras are the unturned corners and the angle.
+    """
     is_good = scores >= limits.score
     if limits.best_class_only:
         is_good &= np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
@@ -71,14 +104,20 @@ def select(corners: np.ndarray, scores: np.ndarray, limits: Limits, labels: np.n
     if len(values) > MOST_CANDIDATES:
         best = np.flatnonzero(values >= np.partition(values, -MOST_CANDIDATES)[-MOST_CANDIDATES])
     best = best[np.argsort(-values[best], kind="stable")[:MOST_CANDIDATES]]
-    return suppress(Boxes(corners[rows[best]], values[best], classes[best]), limits)
+    corners, extras = corners[rows[best]], None if extras is None else extras[rows[best]]
+    if is_oriented and extras is not None:
+        corners, extras = enclosing(corners, extras[:, 0]), np.hstack([corners, extras])
+    return suppress(Boxes(corners, values[best], classes[best], extras), limits, is_oriented)
 
 
-def suppress(found: Boxes, limits: Limits) -> Boxes:
+def suppress(found: Boxes, limits: Limits, is_oriented: bool = False) -> Boxes:
     """Greedy NMS within each class. It goes block by block, since the first few usually fill the quota."""
+    shapes, overlaps = found.corners, ious
+    if is_oriented and found.extras is not None:
+        shapes, overlaps = found.extras, oriented_overlaps
 
     def clashes(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        overlap = ious(found.corners[a], found.corners[b]) > limits.iou
+        overlap = overlaps(shapes[a], shapes[b]) > limits.iou
         return overlap & np.equal.outer(found.labels[a], found.labels[b])
 
     kept = np.empty(0, int)

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from onnxrep.errors import OnnxrepError
-from onnxrep.evaluation.boxes import Boxes, Limits, select
 from onnxrep.graph import Model, Tensor
 from onnxrep.graph.infer import declared
-from onnxrep.heads import Head, decode
-from onnxrep.heads.bare import Anchors
-from onnxrep.heads.find import Found, NoHead, find_head
-from onnxrep.heads.head import class_names
+from onnxrep.heads.boxes import Boxes, Limits, select
+from onnxrep.heads.decode import candidates
+from onnxrep.heads.extras import Angle, Extra
+from onnxrep.heads.find import UNKNOWN_FORM, Found, NoHead, find_head
+from onnxrep.heads.head import Head, class_names
 from onnxrep.heads.match import Size, Table
-from onnxrep.stages.cut_head import cut_at
+from onnxrep.heads.stated import Anchors, require_family
+from onnxrep.heads.wiring import Wiring
 
 Outputs = Mapping[str, np.ndarray]
 # From a batch's outputs, an image's place in the batch and its length, the limits, and the classes to keep.
@@ -30,40 +31,61 @@ class Reader:
     classes: int  # 0 if unknown
     note: str
     names: Sequence[str] = ()
+    extra: Extra | None = None
+    warnings: Sequence[str] = ()
 
 
 def reader_for(
-    model: Model, size: Size, anchors: Sequence[float] | str | None, expected_classes: int, layout: str | None
+    model: Model,
+    size: Size,
+    anchors: Sequence[float] | str | None = None,
+    family: str | None = None,
+    expected_classes: int = 0,
+    layout: str | None = None,
 ) -> Reader:
-    """A full export is read at its own output if it can be, so that its decoder is scored too; or else it is cut."""
-    found = _find(model, None)
-    if anchors is not None and not (found and found.head):
-        found = _find(model, anchors)
-    elif anchors is not None and found and found.head:
-        try:
-            Anchors.stated(anchors).require_same(found.head)
-        except OnnxrepError as error:  # they may be meant for another of the models
-            model.warnings.append(f"{error}, so it was not used")
+    """It reads the model's own outputs if it can, so that a decoder is scored too; or else the last convolutions'."""
+    found, warnings = _find(model, anchors, family)
     head = found.head if found else None
-    if head and found and found.table:
-        note = f"Read the model's own decoder ({head})."
-        return Reader(_from_table(found.table, size), [found.table.tensor], head.classes, note, head.names)
-    if listing := _listing(model):
+    listing = _listing(model)
+    if found and head and (found.table or not listing):
+        wiring = found.wiring if found.wiring and found.wiring.shows(head.outputs) else None
+        if found.table:
+            read, outputs = _from_table(found.table, size, extra=head.extra), [found.table.tensor]
+        else:
+            read, outputs = _from_maps(head, wiring), wiring.outputs if wiring else head.outputs
+        note = f"Read the model's own decoder ({head})." if found.table else f"Decoded the last convolutions ({head})."
+        note += f" {found.evidence}" * bool(found.wiring)
+        return Reader(read, [*outputs, *head.prototypes], head.classes, note, head.names, head.extra, warnings)
+    if listing:
         note = "The model chooses its own detections, with the thresholds that it was exported with."
-        return Reader(_from_listing(listing.name), [listing.name], head.classes if head else expected_classes, note)
+        classes = head.classes if head else expected_classes
+        return Reader(_from_listing(listing.name), [listing.name], classes, note, warnings=warnings)
     if found is None:
         return _as_stated(model, size, layout)
-    if head is None:
-        raise OnnxrepError("the head was exported bare; pass its anchors with --anchors")
-    cut_at(model, replace(found, others=[]))
-    return Reader(_from_maps(head), head.outputs, head.classes, f"Decoded the last convolutions ({head}).", head.names)
+    raise OnnxrepError(f"the head's form is unknown, because {UNKNOWN_FORM}")
 
 
-def _find(model: Model, anchors: Sequence[float] | str | None) -> Found | None:
+def _find(model: Model, anchors: Sequence[float] | str | None, family: str | None) -> tuple[Found | None, list[str]]:
+    """What is stated gives way to a decoder or a record, since it may be meant for another of the models."""
     try:
-        return find_head(model, anchors)
+        found = find_head(model)
     except NoHead:
-        return None
+        found = None
+    if found and found.head and not (found.wiring and family):
+        try:
+            if anchors is not None:
+                Anchors.stated(anchors).require_same(found.head)
+            if family:
+                require_family(found.head, family)
+        except OnnxrepError as error:
+            return found, [f"{error}, so it was not used"]
+        return found, [found.doubt] * bool(found.doubt)
+    try:
+        return find_head(model, anchors, family) if anchors is not None or family else found, []
+    except NoHead:
+        if family:
+            raise
+        return None, []
 
 
 def output_shape(tensor: Tensor) -> tuple[int | None, ...]:
@@ -72,15 +94,17 @@ def output_shape(tensor: Tensor) -> tuple[int | None, ...]:
     return tuple(m or n for m, n in zip(inferred, stated)) if len(stated) == len(inferred) else inferred or stated
 
 
-def _from_maps(head: Head) -> Read:
+def _from_maps(head: Head, wiring: Wiring | None) -> Read:
     def read(outputs: Outputs, place: int, batch: int, limits: Limits, labels: np.ndarray | None) -> Boxes:
-        corners, scores = decode(head, {name: outputs[name][place] for name in head.outputs}, limits.score)
-        return select(corners, _checked(scores), limits, labels)
+        names = head.outputs
+        maps = wiring.maps(outputs, place, names) if wiring else {name: outputs[name][place] for name in names}
+        corners, scores, extras = candidates(head, maps, limits.score)
+        return select(corners, _checked(scores), limits, labels, extras, isinstance(head.extra, Angle))
 
     return read
 
 
-def _from_table(table: Table, size: Size, is_traced: bool = True) -> Read:
+def _from_table(table: Table, size: Size, is_traced: bool = True, extra: Extra | None = None) -> Read:
     def read(outputs: Outputs, place: int, batch: int, limits: Limits, labels: np.ndarray | None) -> Boxes:
         value = outputs[table.tensor]
         rows = table.rows(value[place] if batch > 1 and value.ndim > 2 else value).astype(np.float32, copy=False)
@@ -89,7 +113,8 @@ def _from_table(table: Table, size: Size, is_traced: bool = True) -> Read:
             raise OnnxrepError(f"the boxes in the output {table.tensor!r} are not in pixels, so --layout does not fit")
         gate = rows[:, 4] if table.objectness else rows[:, 4 : 4 + table.classes].max(axis=1)
         rows = rows[_checked(gate) >= limits.score]
-        found = select(table.boxes(rows, size), _checked(table.scores(rows)), limits, labels)
+        scores, extras = _checked(table.scores(rows)), rows[:, rows.shape[1] - table.extras :]
+        found = select(table.boxes(rows, size), scores, limits, labels, extras, isinstance(extra, Angle))
         if len(found.scores) and np.abs(found.corners).max() < 2:
             raise OnnxrepError(f"the boxes in the output {table.tensor!r} are not in pixels")
         return found

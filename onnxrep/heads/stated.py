@@ -1,0 +1,101 @@
+"""What a user says about a head that has no decoder: its anchors, or its family."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnxrep.errors import OnnxrepError
+from onnxrep.graph import Tensor
+from onnxrep.heads.anchored import Anchored, Exponential, Squared
+from onnxrep.heads.head import Head, Level
+from onnxrep.heads.tail import shape_of
+
+
+class Family(NamedTuple):
+    form: str
+    bins: int  # these two apply only where no sigmoid shows them
+    classes_first: bool
+
+
+FAMILIES = {
+    "yolox": Family("offset", 0, False),
+    "yolov8": Family("distribution", 16, False),
+    "picodet": Family("distribution", 8, True),
+    "nanodet": Family("distribution", 8, True),
+    "nanodet-plus": Family("distribution", 8, True),
+}
+
+
+def require_family(head: Head, family: str) -> None:
+    if head.form != FAMILIES[family].form or (getattr(head, "origin", None) == 0) != (family == "nanodet-plus"):
+        raise OnnxrepError(f"--head {family} differs from the model's own head ({head})")
+
+
+class Anchors(NamedTuple):
+    pairs: np.ndarray
+    form: type[Anchored] | None
+
+    @staticmethod
+    def stated(given: Sequence[float] | str) -> Anchors:
+        """Numbers as a model's YAML or darknet's cfg lists them, after an optional `exp:`."""
+        is_exponential = False
+        numbers: Any = given
+        if isinstance(given, str):
+            text, is_exponential = re.subn(r"(?i)^\s*exp(?:onential)?\s*:", "", given)  # type: ignore[assignment]
+            numbers = re.sub(r"[][(),;]", " ", text).split()
+        try:
+            pairs: np.ndarray = np.array(numbers, float).reshape(-1, 2)
+        except (ValueError, TypeError):
+            pairs = np.empty(0)
+        if not pairs.size or not (np.isfinite(pairs) & (pairs > 0)).all():
+            raise OnnxrepError("--anchors takes pairs of a width and a height in pixels, such as 10,13,16,30,33,23")
+        return Anchors(pairs, Exponential if is_exponential else None)
+
+    def require_same(self, head: Head) -> None:
+        if not head.levels[0].anchors:
+            raise OnnxrepError("--anchors does not apply: this head is anchor-free")
+        own = np.concatenate([level.anchors for level in head.levels])
+        if (
+            own.shape != self.pairs.shape
+            or not np.allclose(own, self.pairs, 0.01)
+            or self.form not in (None, type(head))
+        ):
+            listed = ",".join(f"{size:g}" for size in own.ravel())
+            raise OnnxrepError(f"--anchors differs from the model's own, which are {listed} in the {head.form} form")
+
+    def head(self, levels: Mapping[int, Sequence[Tensor]], sigmoids: np.ndarray) -> Head:
+        """For levels of one map each. `sigmoids` says which of its channels pass through one."""
+        channels, (each, spare) = len(sigmoids), divmod(len(self.pairs), len(levels))
+        form = self.form or Squared
+        if spare or channels % each or channels // each <= form.box_fields or not _is_split_into(levels, each):
+            raise OnnxrepError(
+                f"--anchors gives {len(self.pairs)} pairs, which do not fit {len(levels)} levels of {channels} "
+                "channels, each anchors x (5 + classes)"
+            )
+        found = tuple(
+            Level((tensor.name,), stride, tuple(map(tuple, pairs)), form.usual_reach)
+            for (stride, (tensor,)), pairs in zip(levels.items(), self.pairs.reshape(-1, each, 2).tolist())
+        )
+        head = form(found, channels // each - form.box_fields)
+        allowed = (np.zeros(channels // each, bool), np.arange(channels // each) >= 4, head.bounded_fields)
+        if not any((sigmoids.reshape(each, -1) == mask).all() for mask in allowed):
+            raise OnnxrepError(
+                f"--anchors asks for the {form.form} form, but the graph takes the sigmoid of other channels than that "
+                f"form does; {'leave out exp:' if self.form else 'for YOLOv3 or v4, write --anchors exp:W,H,...'}"
+            )
+        return head
+
+
+def _is_split_into(levels: Mapping[int, Sequence[Tensor]], anchors: int) -> bool:
+    """False if the graph itself reshapes a map to another number of anchors."""
+    splits = (
+        shape_of(user.output)[1]
+        for (tensor,) in levels.values()
+        for user in tensor.users
+        if user.op == "Reshape" and user.output.rank == 5
+    )
+    return all(count == anchors for count in splits)
