@@ -149,14 +149,14 @@ lowers("linear, opset 10", lambda n: resize(n, mode="linear"), EDGED, opset=10)
 lowers("cubic", lambda n: resize(n, 2, 3, mode="cubic"), EDGED)
 lowers("halved", lambda n: resize(n, 0.5, mode="linear"), "Conv")
 lowers("fp16", lambda n: n.Clip(resize(n), 0.0, 6.0), f"{UP} {CAPPED}", dtype=np.float16)
-refuses("half pixel, floor", lambda n: resize(n, nearest_mode="floor"), "does not repeat each pixel 2 times")
-refuses("aligned by three", lambda n: resize(n, 3, coordinate_transformation_mode="align_corners"), "does not repeat")
-refuses("fraction", lambda n: resize(n, 1.5), "1.5 is not a whole number")
-refuses(
-    "aligned linear",
-    lambda n: resize(n, mode="linear", coordinate_transformation_mode="align_corners"),
-    "not one filter",
-)
+MATRICES, ALIGNED = "Transpose Conv Transpose Conv Transpose", {"coordinate_transformation_mode": "align_corners"}
+lowers("half pixel, floor", lambda n: resize(n, nearest_mode="floor"), MATRICES)
+lowers("fraction", lambda n: resize(n, 1.5, 0.7, mode="linear"), MATRICES)
+lowers("aligned linear", lambda n: resize(n, mode="linear", **ALIGNED), MATRICES, shape=BATCH)
+lowers("aligned cubic", lambda n: n.Resize(n.x, "", "", ints(1, 4, 11, 5), mode="cubic", **ALIGNED), MATRICES)
+refuses("aligned to no whole size", lambda n: resize(n, 1.3, mode="linear", **ALIGNED), "runtimes disagree")
+refuses("aligned at dynamic sizes", lambda n: resize(n, mode="linear", **ALIGNED), "--input-shape", shape=SIDES)
+refuses("antialias", lambda n: resize(n, 0.5, mode="linear", antialias=1), "at the edges differently", opset=18)
 refuses("squeeze without axes", lambda n: n.Relu(n.Squeeze(n.GlobalAveragePool(n.x))), "without axes", shape=BATCH)
 refuses("linear at dynamic sizes", lambda n: resize(n, mode="linear"), "--input-shape", shape=SIDES)
 refuses("fixed sizes of dynamic", lambda n: n.Resize(n.x, "", "", ints(1, 4, 14, 14)), "--input-shape", shape=SIDES)

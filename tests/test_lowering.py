@@ -96,13 +96,13 @@ def test_a_second_run_does_not_merge_a_crop_into_the_next_convolution():
 @pytest.mark.parametrize("scale", [2, 3, 4])
 @pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
 @pytest.mark.parametrize("transform", ["asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"])
-def test_nearest_lowers_just_where_it_repeats_pixels(transform, rounding, scale):
+def test_nearest_is_one_layer_just_where_it_repeats_pixels(transform, rounding, scale):
     n = Net((1, 1, 5, 6))
     source = n.model(resize(n, scale, coordinate_transformation_mode=transform, nearest_mode=rounding))
     feed = feed_for(source)
     repeats = np.array_equal(run(source, feed)[0], feed["x"].repeat(scale, 2).repeat(scale, 3))
     result, _ = fused(source, target="nnie", allow_illegal=True, verify=False)
-    assert ops(result) == {"ConvTranspose" if repeats else "Resize": 1}
+    assert ops(result) == ({"ConvTranspose": 1} if repeats else {"Transpose": 3, "Conv": 2})
 
 
 @settings(max_examples=60)

@@ -69,9 +69,11 @@ def test_only_what_the_target_lacks_is_lowered(target, entries, build, expected)
 
 def test_a_lowering_that_would_be_illegal_too_is_not_made(target):
     n = Net()
-    chip = target('extends = "nnie"\n[operators]\nConvTranspose = "it is too slow"')
+    chip = target('extends = "nnie"\n[operators]\nConvTranspose = "it is too slow"\nTranspose = false')
     result, report = fused(n.model(resize(n)), target=chip, allow_illegal=True)
-    assert ops(result) == {"Resize": 1} and "would be illegal too: it is too slow" in report.illegal[0].reason
+    assert (
+        ops(result) == {"Resize": 1} and "not run on the accelerator either: it is too slow" in report.illegal[0].reason
+    )
 
 
 @pytest.mark.parametrize("build", [lambda n: n.Max(n.x, loud(n)), lambda n: n.Min(n.x, 0.01)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from onnxrep.errors import Refusal
@@ -27,9 +27,17 @@ def require_progress(lowering: Lowering, node: Node, draft: Draft, lowerings: Se
             if not any(other.answers(drafted, key) for other in lowerings):
                 raise Refusal(f"the {drafted.op} to replace it would be illegal too: {reason}")
     if target.fallbacks and not any(map(target.obstacles, _replaced(node, draft, ()))):
-        for drafted in draft.nodes:
-            if not _lowers(drafted, target.objections, draft.context, lowerings, _LONGEST_CHAIN):
-                raise Refusal(f"the {drafted.op} to replace it would not run on the accelerator either")
+        require_lowerable(draft)
+
+
+def require_lowerable(draft: Draft, but: Collection[str] = ()) -> None:
+    """For a lowering into many nodes, which is worth nothing unless every one of them can be made to run."""
+    context = draft.context
+    for drafted in draft.nodes if context.lowerings else ():
+        if drafted.op in but or _lowers(drafted, context.target.objections, context, context.lowerings, _LONGEST_CHAIN):
+            continue
+        reason = next(iter(context.target.objections(drafted).values()))
+        raise Refusal(f"the {drafted.op} to replace it would not run on the accelerator either: {reason}")
 
 
 def require_no_harm(node: Node, draft: Draft, results: Sequence[Tensor], lowerings: Sequence[Lowering]) -> None:

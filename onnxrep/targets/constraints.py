@@ -12,7 +12,7 @@ from onnxrep.regions.pointwise import mean_dwarfs_spread, scale_and_shift
 from onnxrep.targets.geometry import axes_of, caffe_extent, overhang, pooled_extent
 from onnxrep.targets.sizes import sizes_around
 
-Operands = Literal["same_shape", "scalar", "per_channel", "gate"]
+Operands = Literal["same_shape", "scalar", "per_channel", "gate", "constant", "broadcast"]
 Objection = Callable[[Node, Any], str | None]
 WINDOWED = CONVOLUTIONS | POOLS
 _OPERANDS_IN_WORDS = {
@@ -198,7 +198,7 @@ def keeps_batch(node: Node, _: bool) -> str | None:
 
 def axis_of(node: Node) -> int:
     is_last = node.op in ("Softmax", "LogSoftmax") and node.graph.opset >= 13
-    axis = node.attrs.get("axis", -1 if is_last else 0 if node.op == "Split" else 1)
+    axis = node.attrs.get("axis", -1 if is_last else 0 if node.op in ("Split", "Gather") else 1)
     return axis + (node.inputs[0].rank or 0) if axis < 0 else axis
 
 

@@ -141,6 +141,7 @@ def _in_words(kind: Any) -> str:
     if get_origin(kind) is list:
         (item,) = get_args(kind)
         return "a list of " + (
-            {int: "whole numbers", float: "numbers"}.get(item) or _in_words(item).replace("a list", "lists")
+            {int: "whole numbers", float: "numbers", str: "words in quotes"}.get(item)
+            or _in_words(item).replace("a list", "lists")
         )
     return ", ".join(map(repr, get_args(kind))) or _IN_WORDS[kind]

@@ -13,18 +13,26 @@ from onnxrep.rewrite.lowering import lowering
 from onnxrep.targets.target import OPERATOR
 
 
+def _has(new: Draft, op: str) -> bool:
+    return new.context.target.constraints(op) is not None
+
+
 def _hard_sigmoid(new: Draft, x: Tensor, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return new.op("Min", new.op("Relu", scaled(new, x, alpha, beta)), np.array(1.0))
 
 
 def _softplus(new: Draft, x: Tensor) -> Tensor:
     """In the form whose Exp cannot overflow. The first two terms restore what `1 + small` rounds away: the tail."""
+    if _has(new, "Softplus"):
+        return new.op("Softplus", x)
     small = new.op("Exp", scaled(new, new.op("Abs", x), -1.0))
     rounded = scaled(new, small, 1.0, 1.0)
     return sealed(new.op("Sum", small, scaled(new, rounded, -1.0, 1.0), new.op("Log", rounded), new.op("Relu", x)))
 
 
 def _elu(new: Draft, x: Tensor, alpha: float = 1.0, rate: float = 1.0) -> Tensor:
+    if _has(new, "Elu"):
+        return scaled(new, new.op("Elu", scaled(new, x, rate), alpha=alpha * rate), 1 / rate)
     decay = new.op("Exp", scaled(new, new.op("Relu", scaled(new, x, -1.0)), -rate))
     return sealed(new.op("Add", new.op("Relu", x), scaled(new, decay, alpha, -alpha)))
 

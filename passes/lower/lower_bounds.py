@@ -22,8 +22,8 @@ def lower_bounds(node: Node, new: Draft) -> Tensor | None:
         before:  x -> Clip to 0 and 6 -> y
         after:   n = -Relu(x);  y = -Max(n, 0 * n - 6)
 
-    Nothing is rounded, however far a value is from its bound. A target without Max gets Relus and sums, for the bounds
-    that those keep.
+    Nothing is rounded, however far a value is from its bound. A target with Clip gets that. One without Max gets
+    Relus and sums, for the bounds that those keep.
     """
     if node.op == "Clip":
         low, high = node.argument(1, "min", -np.inf), node.argument(2, "max", np.inf)
@@ -50,6 +50,8 @@ def _bounded(new: Draft, x: Tensor, bound: np.ndarray, sign: int) -> Tensor:
     """At least the bound for a sign of 1, and at most the bound for -1."""
     if bound.size == 1 and sign * bound <= -min(np.finfo(NUMPY_TYPES[x.dtype]).max, np.finfo(np.float32).max):
         return x
+    if not bound.ndim and new.opset >= 11 and new.context.target.constraints("Clip") == {}:
+        return new.op("Clip", x, *(bound, None)[::sign])
     floor, is_infinite = sign * bound, may_be_infinite(x)
     if floor.any() and (constraints := new.context.target.constraints("Max")) is not None:
         x = scaled(new, x, sign)

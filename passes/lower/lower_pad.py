@@ -9,9 +9,10 @@ from onnxrep.graph.window import pad_widths
 from onnxrep.rewrite.build import bordered, convolution, zeros
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.lowering import lowering
+from onnxrep.targets.target import OPERATOR
 
 
-@lowering(["Pad"])
+@lowering(["Pad"], mends=(OPERATOR, "modes", "not_before_windows"))
 def lower_pad(node: Node, new: Draft) -> Tensor | None:
     """Lower a Pad that repeats the tensor's own rows, or that adds channels.
 

@@ -14,13 +14,15 @@ from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.lowering import lowering
 from onnxrep.targets.constraints import reduced_axes
 from onnxrep.targets.sizes import sizes_around
+from onnxrep.targets.target import OPERATOR
 
-_SUMS = ("ReduceSum", "ReduceL2")
+_SQUARES = ("ReduceL2", "ReduceSumSquare")
+_SUMS = ("ReduceSum", "ReduceL1", *_SQUARES)
 
 
-@lowering(["ReduceMean", "ReduceMax", *_SUMS], looks_back=True)
+@lowering(["ReduceMean", "ReduceMax", "ReduceMin", *_SUMS], mends=(OPERATOR, "image_axes"), looks_back=True)
 def lower_reductions(node: Node, new: Draft) -> Tensor | None:
-    """Turn ReduceMean, ReduceSum, ReduceL2 and ReduceMax into pools.
+    """Turn ReduceMean, ReduceSum, ReduceSumSquare, ReduceL1, ReduceL2, ReduceMax and ReduceMin into pools.
 
         before:  x -> ReduceMean over height and width -> y
         after:   x -> GlobalAveragePool -> Flatten, unless it keeps its axes -> y
@@ -42,14 +44,16 @@ def lower_reductions(node: Node, new: Draft) -> Tensor | None:
         raise Refusal("no pool or convolution reduces these axes")
     if not count and node.op in _SUMS:
         raise Refusal(DYNAMIC)
-    y = new.op("Mul", x, x) if node.op == "ReduceL2" else x
+    sign, is_extreme = -1.0 if node.op == "ReduceMin" else 1.0, node.op in ("ReduceMax", "ReduceMin")
+    y = new.op("Mul", x, x) if node.op in _SQUARES else new.op("Abs", x) if node.op == "ReduceL1" else x
+    y = scaled(new, y, sign)
     if pixels := [axis for axis in axes if axis > 1]:
-        y = _pooled(new, "MaxPool" if node.op == "ReduceMax" else "AveragePool", y, pixels)
+        y = _pooled(new, "MaxPool" if is_extreme else "AveragePool", y, pixels)
     if 1 in axes:
         if not (found := layout(y, 1)):
             raise Refusal(DYNAMIC)
-        y = _largest_channel(new, y, found[0]) if node.op == "ReduceMax" else _mean_channel(new, y, *found)
-    y = scaled(new, y, count) if node.op in _SUMS else y
+        y = _largest_channel(new, y, found[0]) if is_extreme else _mean_channel(new, y, *found)
+    y = scaled(new, y, count if node.op in _SUMS else sign)
     y = power(new, y, 0.5) if node.op == "ReduceL2" else y
     return y if y.rank == node.output.rank else reshaped(new, y, (node.output.shape or ())[1:])
 
@@ -90,4 +94,4 @@ def _only_joins_pixels(node: Node, reduction: str) -> bool:
     if node.op in RESHAPES:
         before, after = sizes_around([node])
         return len(before) > 2 and before[:2] == after[:2]
-    return node.op == reduction and min(reduced_axes(node), default=0) >= 2
+    return node.op == reduction != "ReduceSumSquare" and min(reduced_axes(node), default=0) >= 2

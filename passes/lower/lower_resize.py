@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from collections.abc import Callable
 from math import ceil
 
 import numpy as np
@@ -14,20 +13,17 @@ from onnxrep.ops.resize import Resize
 from onnxrep.ops.traits import RESIZES
 from onnxrep.rewrite.build import DYNAMIC, bordered, channelwise
 from onnxrep.rewrite.context import Draft
+from onnxrep.rewrite.interpolation import ROUNDINGS, by_matrices, coordinates, tap_weights
+from onnxrep.rewrite.legal import require_lowerable
 from onnxrep.rewrite.lowering import lowering
 from onnxrep.targets.sizes import NOT_FOLLOWED, known_sizes
+from onnxrep.targets.target import OPERATOR
 
 LARGEST_SCALE = 4096
-_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
-}
 Filter = tuple[np.ndarray, Axis, int]  # its taps, its window, and how many edge rows it needs at each end
 
 
-@lowering(RESIZES)
+@lowering(RESIZES, mends=(OPERATOR, "modes", "even_interpolation"))
 def lower_resize(node: Node, new: Draft) -> Tensor | None:
     """Turn a Resize or Upsample into a transposed convolution of each channel.
 
@@ -37,9 +33,11 @@ def lower_resize(node: Node, new: Draft) -> Tensor | None:
         before:  x -> Resize, linear, by 2 -> y
         after:   x -> Split and Concat, to repeat the edges -> ConvTranspose 4x4, stride 2 -> y
 
-    The scale must be a whole number, given as `scales` or as `sizes`. Nearest lowers where its coordinates and rounding
-    repeat each pixel equally often; linear and cubic lower unless they align the corners. Shrinking by a power of two
-    becomes a strided Conv.
+        before:  x -> Resize with aligned corners, or by a fraction -> y
+        after:   x -> Transpose -> Conv 1x1 over the rows -> Transpose -> Conv 1x1 over the columns -> Transpose -> y
+
+    The first two need a whole scale, and the same filter at every pixel. Shrinking by a power of two becomes a strided
+    Conv. Any other takes the last form, which needs fixed sizes.
     """
     x, resize = node.inputs[0], Resize.of(node)
     batch, channels, *scales = _scales(resize, x)
@@ -47,6 +45,17 @@ def lower_resize(node: Node, new: Draft) -> Tensor | None:
         raise Refusal("it resizes the batch or the channels")
     if set(scales) <= {1}:
         return x
+    try:
+        return _by_filters(new, x, resize, scales)
+    except Refusal as refusal:
+        new.nodes.clear()
+        try:
+            return by_matrices(node, new, scales)
+        except Refusal as other:
+            raise Refusal(" and ".join(dict.fromkeys(map(str, (refusal, other))))) from None
+
+
+def _by_filters(new: Draft, x: Tensor, resize: Resize, scales: list[float]) -> Tensor:
     grows = min(scales) >= 1
     if not grows and max(scales) > 1:
         raise Refusal("it enlarges one axis and shrinks another")
@@ -54,7 +63,9 @@ def lower_resize(node: Node, new: Draft) -> Tensor | None:
     taps, axes, edges = zip(*(along(resize, size, scale) for size, scale in zip((x.shape or ())[2:], scales)))
     for axis, edge in enumerate(edges, 2):
         x = bordered(new, x, axis, edge, edge, "edge")
-    return channelwise(new, x, taps, axes, "ConvTranspose" if grows else "Conv")
+    y = channelwise(new, x, taps, axes, "ConvTranspose" if grows else "Conv")
+    require_lowerable(new)
+    return y
 
 
 def _scales(resize: Resize, x: Tensor) -> list[float]:
@@ -80,22 +91,8 @@ def _ratio(after: Dim, before: Dim) -> float:
     return scale
 
 
-def _coordinates(transform: str, size: int, scale: float) -> np.ndarray:
-    """Where in the input each output pixel lies."""
-    at = np.arange(int(size * scale))
-    if transform == "asymmetric":
-        return at / scale
-    if transform == "tf_half_pixel_for_nn":
-        return (at + 0.5) / scale
-    if transform == "align_corners" or (transform == "pytorch_half_pixel" and len(at) == 1):
-        return at * (size - 1) / max(len(at) - 1, 1)
-    if transform in ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric"):
-        return (at + 0.5) / scale - 0.5
-    raise Refusal(f"no convolution has the coordinates of {transform}")
-
-
 def _nearest(resize: Resize, size: int, scale: float) -> np.ndarray:
-    return _ROUNDINGS[resize.rounding](_coordinates(resize.transform, size, scale)).clip(0, size - 1)
+    return ROUNDINGS[resize.rounding](coordinates(resize.transform, size, scale)).clip(0, size - 1)
 
 
 def _enlarging(resize: Resize, size: int | None, scale: float) -> Filter:
@@ -103,7 +100,7 @@ def _enlarging(resize: Resize, size: int | None, scale: float) -> Filter:
     if scale % 1:
         raise Refusal(f"its scale of {scale:g} is not a whole number")
     step = int(scale)
-    start = _coordinates(transform, size or 64, step)[0]
+    start = coordinates(transform, size or 64, step)[0]
     if mode == "nearest" or size == 1 or step == 1 and not start:
         for n in () if mode != "nearest" or step == 1 else [size] if size else [7, 64]:
             if (_nearest(resize, n, step) != np.arange(n * step) // step).any():
@@ -115,13 +112,8 @@ def _enlarging(resize: Resize, size: int | None, scale: float) -> Filter:
         raise Refusal("antialias and exclude_outside weigh the pixels at the edges differently")
     radius = 2 if mode == "cubic" else 1
     pad = ceil(round(2 * radius * step + start * step - 1, 6))
-    distance = np.abs((np.arange(2 * pad - (2 * radius - 1) * step) - pad) / step + start + radius)
-    taps = _cubic(distance, resize.cubic_coefficient) if radius == 2 else (1 - distance).clip(0)
+    taps = tap_weights(resize, (np.arange(2 * pad - (2 * radius - 1) * step) - pad) / step + start + radius)
     return taps, Axis(None, len(taps), 1, step, pad, pad), radius
-
-
-def _cubic(d: np.ndarray, a: float) -> np.ndarray:
-    return np.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, np.where(d < 2, a * (((d - 5) * d + 8) * d - 4), 0))
 
 
 def _shrinking(resize: Resize, size: int | None, scale: float) -> Filter:
@@ -133,7 +125,7 @@ def _shrinking(resize: Resize, size: int | None, scale: float) -> Filter:
     if np.log2(scale) % 1 or size * scale % 1 or mode == "cubic" or resize.antialias:
         raise Refusal("it shrinks, which lowers only for nearest or linear, by a power of two that divides the size")
     step = int(1 / scale)
-    at = _nearest(resize, size, scale) if mode == "nearest" else _coordinates(transform, size, scale)
+    at = _nearest(resize, size, scale) if mode == "nearest" else coordinates(transform, size, scale)
     if (np.diff(at) != step).any():
         raise Refusal(f"{mode} with {transform} is not one filter at every pixel")
     first, share = int(at[0]), at[0] % 1

@@ -1,13 +1,17 @@
 from __future__ import annotations
 
+from math import inf
+
 from onnxrep.algebra import selection
 from onnxrep.errors import Refusal
 from onnxrep.graph import Node, Tensor
 from onnxrep.graph.ir import Shape
+from onnxrep.regions.infinite import may_be_infinite
 from onnxrep.regions.path import layout
-from onnxrep.rewrite.build import DYNAMIC, layer_of, repeated
+from onnxrep.rewrite.build import DYNAMIC, layer_of, repeated, scaled
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.lowering import lowering
+from onnxrep.targets.constraints import operand_kind
 from onnxrep.targets.target import OPERATOR
 
 
@@ -26,8 +30,19 @@ def spread_broadcasts(node: Node, new: Draft) -> Tensor | None:
         return None
     if node.op == "Expand":
         return _spread(new, node.inputs[0], shape)
+    if node.op == "Add" and operand_kind(node) == "gate" and _needs_a_gate(new, shape):
+        full, gate = sorted(node.inputs, key=lambda tensor: tensor.shape != shape)
+        finite = new.op("Sigmoid", full) if may_be_infinite(full) else full
+        return new.like(node, full, new.op("Mul", scaled(new, finite, 0.0, 1.0), gate))
     inputs = [tensor if tensor.is_constant else _spread(new, tensor, shape) for tensor in node.inputs]
     return None if inputs == node.inputs else new.like(node, *inputs)
+
+
+def _needs_a_gate(new: Draft, shape: Shape) -> bool:
+    """Ones times the value need no kernel as large as the image."""
+    constraints = new.context.target.constraints
+    largest = (constraints("ConvTranspose") or {}).get("max_kernel", inf)
+    return "gate" in (constraints("Mul") or {}).get("operands", ()) and any(not n or n > largest for n in shape[2:])
 
 
 def _spread(new: Draft, x: Tensor, shape: Shape) -> Tensor:

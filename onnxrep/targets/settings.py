@@ -1,0 +1,89 @@
+"""Constraints on an operator's settings and on the sizes that it works at: allowed sets, and alignment."""
+
+from __future__ import annotations
+
+from math import prod
+
+from onnxrep.graph import Node
+from onnxrep.graph.window import slice_windows
+from onnxrep.ops.resize import Resize
+from onnxrep.ops.traits import POOLS, REDUCTIONS, RESIZES
+from onnxrep.targets.constraints import WINDOWED, axis_of, constraint, reduced_axes
+from onnxrep.targets.geometry import axes_of, pooled_extent
+from onnxrep.targets.rearranging import is_between_images
+
+
+def _among(what: str, found: object, allowed: list) -> str | None:
+    return None if found in allowed else f"its {what} {found}, and the target has {', '.join(map(str, allowed))}"
+
+
+@constraint(list[str])
+def stated(node: Node, names: list[str]) -> str | None:
+    missing = [name for name in names if name not in node.attrs]
+    return f"it leaves {' and '.join(missing)} to the default, which the target does not know" if missing else None
+
+
+@constraint(list[str], [*RESIZES, "Pad"])
+def modes(node: Node, allowed: list[str]) -> str | None:
+    return _among("mode is", node.attrs.get("mode", "constant") if node.op == "Pad" else Resize.of(node).mode, allowed)
+
+
+@constraint(bool, RESIZES)
+def even_interpolation(node: Node, _: bool) -> str | None:
+    resize = Resize.of(node)
+    if resize.mode == "nearest":
+        return None
+    if resize.transform == "align_corners":
+        return "it interpolates with aligned corners"
+    sizes = zip(node.inputs[0].shape or (), node.output.shape or ())
+    is_whole = all(old % new == 0 or new % old == 0 for old, new in sizes if old and new)
+    return None if is_whole else "it interpolates by a factor that is not whole"
+
+
+@constraint(list[int], [*WINDOWED, "Slice"])
+def strides(node: Node, allowed: list[int]) -> str | None:
+    if node.op == "Slice":
+        steps = [each.step or 1 for each in slice_windows(node, node.inputs[0].rank or 0) or ()]
+    else:
+        steps = node.attrs.get("strides", ())
+    return next(filter(None, (_among("stride is", step, allowed) for step in steps)), None)
+
+
+@constraint(list[list[int]], [*REDUCTIONS, "Gather"])
+def image_axes(node: Node, allowed: list[list[int]]) -> str | None:
+    if node.inputs[0].rank != 4:
+        return None
+    return _among("axes are", reduced_axes(node) if node.op in REDUCTIONS else [axis_of(node)], allowed)
+
+
+@constraint(bool, POOLS)
+def rounds_down(node: Node, _: bool) -> str | None:
+    pairs = ((pooled_extent(node, axis, n), axis.extent(n)) for axis in axes_of(node) for n in axis.sizes(axis.stride))
+    return "it rounds its output size up" if any(own != down for own, down in pairs) else None
+
+
+@constraint(bool, ["Div"])
+def constant_divisor(node: Node, _: bool) -> str | None:
+    return None if node.inputs[1].is_constant else "it divides by a computed tensor"
+
+
+@constraint(int, ["Reshape"])
+def area_multiple(node: Node, multiple: int) -> str | None:
+    if not is_between_images(node):
+        return None
+    areas = {prod(size or 0 for size in (x.shape or ())[2:]) for x in (node.inputs[0], node.output)}
+    is_aligned = len(areas) == 1 or not any(area % multiple for area in areas)
+    return None if is_aligned else f"it changes the number of pixels, and they are no multiple of {multiple}"
+
+
+@constraint(int, ["Reshape"])
+def channel_multiple(node: Node, multiple: int) -> str | None:
+    if not is_between_images(node):
+        return None
+    before, after = (x.shape or () for x in (node.inputs[0], node.output))
+    if before[:2] == after[:2]:
+        return None
+    if prod(size or 0 for size in before[:2]) != prod(size or 0 for size in after[:2]):
+        return "it moves pixels into the channels, or out of them"
+    is_aligned = not any((shape[1] or 0) % multiple for shape in (before, after))
+    return None if is_aligned else f"it regroups channels that are no multiple of {multiple}"
