@@ -268,7 +268,7 @@ def test_without_opencv_the_check_is_skipped_aloud(cli, tmp_path, monkeypatch):
 
 def test_what_caffe_lacks_is_never_written(cli, tmp_path):
     n = Net()
-    source = n.model(resize(n, 1.5))
+    source = n.model(resize(n, 1.3, mode="linear", coordinate_transformation_mode="align_corners"))
     for flags in ([], ["--allow-illegal"]):
         status, _, err = cli("caffe", source, "out", *flags)
         assert status == 3 and "not a whole number" in err and not (tmp_path / "out").exists()

@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 import pytest
-from graphs import Net, assert_same, feed_for, fused, ops
+from graphs import Net, assert_same, feed_for, ops
 from lowering_cases import SIDES, ints
 
 import onnxrep
@@ -49,7 +49,8 @@ def test_lowers_for_nnie_even_far_from_zero(name):
 def test_two_sums_of_squares_are_not_one():
     n = Net()
     source = n.model(n.ReduceSumSquare(n.ReduceSumSquare(n.x, axes=[3], keepdims=0), axes=[2]))
-    assert ops(fused(source, target="nnie", allow_illegal=True, verify=False)[0])["GlobalAveragePool"] == 0
+    result, _ = onnxrep.fuse(source, target="nnie", allow_illegal=True, verify=False)
+    assert_same(source, result)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from contextlib import suppress
 from onnxrep.errors import Refusal
 from onnxrep.graph import Node, Tensor
 from onnxrep.rewrite.context import Context, Draft, Lowering
+from onnxrep.targets.target import OPERATOR
 
 _LONGEST_CHAIN, _MOST_REPLACED = 6, 64
 Objections = Callable[[Node], Mapping[str, str]]
@@ -75,7 +76,7 @@ def _lowers(node: Node, objections: Objections, context: Context, lowerings: Seq
     """Whether it is legal, or a chain of lowerings would make it so. They are tried on drafts that are thrown away."""
     found = objections(node)
     for each in lowerings if found and depth else ():
-        if any(each.answers(node, key) for key in found):
+        if any(each.answers(node, key) for key in (*found, OPERATOR)):  # one that looks back takes any objection
             trial = Draft(node.graph, context, {})
             with suppress(Refusal):
                 rest = (_lowers(n, objections, context, lowerings, depth - 1) for n in trial.nodes)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from math import isqrt, prod
 from typing import NamedTuple
 
-import numpy as np
-
 from onnxrep.graph import Node, Tensor
 from onnxrep.ops.traits import MOVING, RESHAPES
-from onnxrep.targets.sizes import chain_into, replay
+from onnxrep.regions.moves.layout import Layout, NotStrided
+from onnxrep.regions.moves.runs import runs_into
 
 REARRANGING = RESHAPES | {"Transpose"}
 _REBUILT = MOVING - {"Concat", "Pad"} | {"MatMul", "Softmax", "InstanceNormalization"}
-_MOST_ELEMENTS = 1 << 24
+_UNFOLDING, _FOLDING = (0, 3, 5, 2, 4, 1), (0, 5, 3, 1, 4, 2)
 
 
 class Patches(NamedTuple):
@@ -27,28 +27,31 @@ class Patches(NamedTuple):
 
 def is_between_images(node: Node) -> bool:
     """Whether it is a lone Reshape of 4-D to 4-D. One in a longer run, or in attention, is rebuilt by the compiler."""
+    if not node.output.users:  # a draft, whose readers are not known yet, or an output
+        return False
     neighbours = filter(None, (node.inputs[0].producer, *node.output.users))
     return node.inputs[0].rank == node.output.rank == 4 and not any(each.op in _REBUILT for each in neighbours)
 
 
 def patches_ending_in(node: Node) -> Patches | None:
-    if node.output.rank not in (3, 4) or not 0 < (node.output.size or 0) <= _MOST_ELEMENTS:
+    if node.output.rank not in (3, 4):
         return None
-    chain = chain_into(node, REARRANGING)
-    for start in range(len(chain) - 1):
-        source, unfolds = chain[start].inputs[0], node.output.rank == 3
-        image, tokens = (_fixed(x) for x in ((source, node.output) if unfolds else (node.output, source)))
+    for run in runs_into(node.output, shortest=2, shared=True):
+        unfolds = node.output.rank == 3
+        image, tokens = map(_fixed, (run.source, node.output) if unfolds else (node.output, run.source))
         if len(image) != 4 or len(tokens) != 3 or tokens[2] != image[1]:
             continue
         (batch, channels, rows, columns), side = image, isqrt(tokens[0] // image[0])
         if side < 2 or batch * side * side != tokens[0] or rows % side or columns % side:
             continue
-        pixels = np.arange(prod(image), dtype=np.int32).reshape(image)
-        cut = pixels.reshape(batch, channels, rows // side, side, columns // side, side)
-        unfolded = cut.transpose(0, 3, 5, 2, 4, 1).reshape(tokens)
-        given, wanted = (pixels, unfolded) if unfolds else (unfolded, pixels)
-        if np.array_equal(replay(chain[start:], given, {}), wanted):
-            return Patches(source, image, side, unfolds)
+        with suppress(NotStrided):
+            cells = (batch, channels, rows // side, side, columns // side, side)
+            if unfolds:
+                wanted = Layout.of(image).reshaped(cells).transposed(_UNFOLDING)
+            else:
+                wanted = Layout.of(tokens).reshaped(tuple(cells[axis] for axis in _UNFOLDING)).transposed(_FOLDING)
+            if (wanted.loops, prod(image)) == (run.layout.loops, prod(tokens)):
+                return Patches(run.source, image, side, unfolds)
     return None
 
 
