@@ -14,7 +14,7 @@ import click
 from onnxrep.errors import OnnxrepError
 from onnxrep.version import __version__
 
-COMMANDS = ("fuse", "verify", "inspect", "caffe", "bench", "eval", "detect", "passes")
+COMMANDS = ("fuse", "verify", "inspect", "rknn", "caffe", "bench", "eval", "detect", "passes")
 INTERRUPTED, BROKEN_PIPE = 130, 141
 
 

@@ -22,6 +22,7 @@ from onnxrep.export.rknn.table import Table, last_error, read_table
 from onnxrep.options import StrPath
 
 Feed = Sequence[np.ndarray]  # one array for each input of the model, in that input's shape
+WITHOUT_FLOATS = ("rv1103", "rv1103b", "rv1106", "rv1106b")
 
 
 class BuildFailed(OnnxrepError):
@@ -75,9 +76,13 @@ class Toolkit:
         chip: str,
         calibration: Iterable[Feed] = (),
         trials: Iterable[Feed] = (),
+        wide_tensors: Sequence[str] = (),
         **config: Any,
     ) -> Built:
-        """In INT8 with `calibration`, and in fp16 without. `config` goes to the toolkit's `RKNN.config`."""
+        """In INT8 with `calibration`, and in fp16 without. `config` goes to the toolkit's `RKNN.config`.
+
+        In INT8, the layers that write or read one of the `wide_tensors` work in 16 bits.
+        """
         with tempfile.TemporaryDirectory(dir=self._scratch.name) as name:
             folder = Path(name)
             if isinstance(model, onnx.ModelProto):
@@ -88,6 +93,8 @@ class Toolkit:
                 "model": os.path.abspath(model),
                 "config": config | {"target_platform": chip},
                 "dataset": "samples.txt" if samples else None,
+                "wide": list(wide_tensors) if samples else [],
+                "wide_type": "int16" if chip in WITHOUT_FLOATS else "float16",
                 "trials": (tried := _save(folder, "trial", trials)),
             }
             log = self._run(folder, job)

@@ -10,13 +10,78 @@ import json
 import os
 import sys
 import traceback
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
+
+FUSED = {"Relu", "LeakyRelu", "PRelu", "Clip", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish"}  # into a convolution
+FUSED |= {"exSwish", "exHardSwish", "exMish", "exGelu"}
 
 
 def require(status: int | None, step: str) -> None:
     if status:
         raise RuntimeError(f"{step} failed")
+
+
+def users(graph: Any) -> dict[str, list[Any]]:
+    found = defaultdict(list)
+    for node in graph.node:
+        for name in dict.fromkeys(node.input):
+            found[name].append(node)
+    return found
+
+
+def wide_layers(source: Any, rewritten: Any, tensors: list[str]) -> list[str]:
+    """The results of the layers, in the compiler's graph, that write or read these tensors of the source's."""
+    makers = {name: node for node in rewritten.node for name in node.output}
+    old_users, new_users = users(source), users(rewritten)
+    old_names = {name for node in source.node for name in node.output}
+
+    def readers(name: str) -> list[str]:
+        return [result for node in old_users[name] for result in node.output]
+
+    def is_fused(name: str) -> bool:
+        is_alone = name in makers and makers[name].op_type.startswith("Conv") and len(new_users[name]) == 1
+        return is_alone and new_users[name][0].op_type in FUSED
+
+    seen: set[str] = set()
+    waiting = [each for name in tensors for each in (name, *readers(name))]
+    while waiting:
+        if (name := waiting.pop()) in seen:
+            continue
+        seen.add(name)
+        if name not in makers:  # merged into what reads it
+            waiting += readers(name)
+            continue
+        # A layer may have become several, and an activation goes with its convolution.
+        waiting += [each for each in makers[name].input if each in makers and (each not in old_names or is_fused(each))]
+        waiting += new_users[name][0].output if is_fused(name) else ()
+    inputs = {info.name for info in rewritten.input}
+    return [
+        name
+        for name, node in makers.items()
+        if name in seen and not (node.op_type == "exDataConvert" and node.input[0] in inputs)
+    ]
+
+
+def build_hybrid(compiler: Any, job: dict[str, Any]) -> Any:
+    """The first step writes the quantizer's choices to files, and a new compiler builds from those."""
+    import onnx
+
+    require(compiler.hybrid_quantization_step1(dataset=job["dataset"]), "hybrid_quantization_step1")
+    (choices,) = Path().glob("*.quantization.cfg")
+    stem = choices.name[: -len(".quantization.cfg")]
+    source, rewritten = (
+        onnx.load_from_string(Path(path).read_bytes()).graph for path in (job["model"], f"{stem}.model")
+    )
+    wide = json.dumps(dict.fromkeys(wide_layers(source, rewritten, job["wide"]), job["wide_type"]), ensure_ascii=False)
+    # As text, since it refuses a scale that a YAML writer has rounded.
+    _, key, rest = choices.read_text("utf-8").partition("\nquantize_parameters:")
+    choices.write_text(f"custom_quantize_layers: {wide}{key}{rest}", "utf-8")
+    compiler = type(compiler)(verbose=True)
+    status = compiler.hybrid_quantization_step2(f"{stem}.model", f"{stem}.data", choices.name)
+    require(status, "hybrid_quantization_step2")
+    return compiler
 
 
 def build(job: dict[str, Any]) -> None:
@@ -26,7 +91,10 @@ def build(job: dict[str, Any]) -> None:
     compiler = RKNN(verbose=True)  # only then does it log its table of layers
     require(compiler.config(**job["config"]), "config")
     require(compiler.load_onnx(job["model"]), "load_onnx")
-    require(compiler.build(do_quantization=bool(job["dataset"]), dataset=job["dataset"]), "build")
+    if job["wide"]:
+        compiler = build_hybrid(compiler, job)
+    else:
+        require(compiler.build(do_quantization=bool(job["dataset"]), dataset=job["dataset"]), "build")
     require(compiler.export_rknn("model.rknn"), "export_rknn")
     if job["trials"]:
         require(compiler.init_runtime(), "init_runtime")

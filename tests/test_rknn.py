@@ -1,0 +1,193 @@
+"""`onnxrep rknn`. Tests that take the `toolkit` run Rockchip's real compiler."""
+
+import json
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+import pytest
+from graphs import Net, run
+from PIL import Image
+
+import onnxrep
+from onnxrep.export.rknn import environment, export, files, noise
+from onnxrep.export.rknn.feeding import pixels_of
+from onnxrep.export.rknn.samples import share_samples
+from onnxrep.graph import load
+
+SAMPLE = Path(__file__).parent.parent / "samples/yolov5_repvgg"
+MEAN, STD = np.float32([120, 60, 20]), np.float32([70, 40, 100])
+
+
+def small(shape=(1, 3, 16, 16), ending=lambda net, y: y, channels_last=False):
+    net = Net(shape)
+    x = net.Transpose(net.x, perm=[0, 3, 1, 2]) if channels_last else net.x
+    return net.model(ending(net, net.conv(net.Relu(net.norm(net.conv(x, 3, 8), 8)), 8, 8)))
+
+
+@pytest.fixture
+def photos(tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (12, 16, 16, 3), np.uint8)):
+        Image.fromarray(pixels).save(folder / f"{index}.png")
+    return folder
+
+
+@pytest.fixture
+def builds(toolkit, monkeypatch):
+    """What the real compiler was fed and gave back, in each build."""
+    seen = []
+
+    class Watched:
+        require_ready = toolkit.require_ready
+
+        def build(self, model, chip, calibration, trials, *rest, **config):
+            built = toolkit.build(model, chip, calibration, trials, *rest, **config)
+            seen.append((calibration, trials, built))
+            return built
+
+    monkeypatch.setattr(export, "Toolkit", lambda: nullcontext(Watched()))
+    return seen
+
+
+def test_the_sample_detector_builds_in_int8_and_finds_its_boxes(toolkit, cli):
+    flags = ("--target", "rk3588", "--cut-head", "--calibrate", SAMPLE / "scenes", "--json")
+    status, out, err = cli("rknn", SAMPLE / "detector.onnx", "best.rknn", *flags)
+    assert (status, err) == (0, "")
+    built = json.loads(out)["rknn"]
+    assert built["files"] == ["best.rknn", "best.rknn.h"] and "HEAD_CLASSES" in Path("best.rknn.h").read_text()
+    assert (built["precision"], built["on_cpu"], built["calibrated_on"]) == ("int8", [], 6)
+    assert built["cycles"] > 0 and built["kilobytes"] > 0
+    assert built["agreement"]["measure"] == "AP50" and built["agreement"]["value"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("options", "colours", "network_input"),
+    [
+        ({}, "RGB", lambda rgb: rgb / 255),
+        ({"mean": MEAN, "std": STD}, "RGB", lambda rgb: (rgb - MEAN) / STD),
+        ({"mean": MEAN / 255, "std": STD / 255}, "RGB", lambda rgb: (rgb - MEAN) / STD),
+        ({"mean": MEAN, "std": STD, "bgr": True}, "RGB", lambda rgb: (rgb[..., ::-1] - MEAN) / STD),
+        ({"mean": MEAN, "std": STD, "swap_rb": True}, "BGR", lambda rgb: (rgb - MEAN) / STD),
+        ({"pixel_range": 255, "bgr": True, "swap_rb": True}, "RGB", lambda rgb: rgb[..., ::-1]),
+    ],
+)
+@pytest.mark.parametrize("form", ["planar", "channels last", "fused before"])
+def test_the_boards_pixels_give_what_the_network_gives(builds, photos, tmp_path, options, colours, network_input, form):
+    is_last = form == "channels last"
+    given = source = small((1, 16, 16, 3), channels_last=True) if is_last else small()
+    if form == "fused before":
+        held = {key: value for key, value in options.items() if key != "bgr"}
+        given, options = onnxrep.fuse(source, **held).model, {"bgr": options.get("bgr", False)}
+        colours = "BGR" if options["bgr"] != held.get("swap_rb", False) else "RGB"
+    result = onnxrep.export_rknn(given, tmp_path / "out.rknn", target="rk3566", calibrate=photos, **options)
+    ((calibration, trials, built),) = builds
+    assert result.pixels.colours == colours and result.agreement.value < 0.05
+    images = [np.asarray(Image.open(path)) for path in photos.iterdir()]
+    fed = [levels[0].transpose(1, 2, 0)[..., :: -1 if colours == "BGR" else 1] for (levels,) in (*trials, *calibration)]
+    assert sorted(each.tobytes() for each in fed) == sorted(each.tobytes() for each in images)
+    x = np.float32(network_input(fed[0]))[None]
+    (expected,) = run(source, {source.graph.input[0].name: x if is_last else x.transpose(0, 3, 1, 2)})
+    assert np.abs(built.outputs[0][0] - expected).max() < 0.05 * np.abs(expected).max()
+
+
+def test_without_samples_it_builds_in_fp16_and_names_the_layers_on_the_cpu(builds, cli):
+    status, out, err = cli("rknn", small(("N", 3, 16, 16), lambda net, y: net.Atan(y)), "a.rknn", "--target", "rk3588")
+    assert status == 0 and "in fp16" in out and "1 on the CPU" in out and err.count("on the CPU") == 1
+    assert {layer.dtype for layer in builds[0][2].table.layers} == {"FLOAT16"}
+
+
+def test_a_model_that_overflows_fp16_is_not_written(builds, cli):
+    model = small(ending=lambda net, y: net.conv(net.Relu(net.Mul(y, 1e6)), 8, 8))
+    status, _, err = cli("rknn", model, "a.rknn", "--target", "rk3588")
+    assert status == 1 and "in the simulator" in err and not Path("a.rknn").exists()
+
+
+def test_an_array_of_other_numbers_is_fed_as_it_is_in_batches(builds, tmp_path):
+    samples = np.random.default_rng(0).normal(0, 3, (9, 3, 16, 16)).astype(np.float32)
+    result = onnxrep.export_rknn(small((2, 3, 16, 16)), tmp_path / "a.rknn", target="rv1106", calibrate=samples)
+    assert result.pixels is None and result.agreement.value < 0.05
+    with pytest.raises(onnxrep.OnnxrepError, match="must hold what the model takes"):
+        onnxrep.export_rknn(small(), tmp_path / "a.rknn", target="rv1106", calibrate=samples, std=255)
+
+
+def test_a_fit_never_sees_the_images_of_the_trial(builds, photos, tmp_path, monkeypatch):
+    asked, pipeline = [], export.run_pipeline
+    monkeypatch.setattr(
+        export, "run_pipeline", lambda model, options: asked.append(options) or pipeline(model, options)
+    )
+    result = onnxrep.export_rknn(small(), tmp_path / "a.rknn", target="rk3588", calibrate=photos, int8=True)
+    fitted = {np.uint8(np.round(sample * 255)).tobytes() for sample in asked[0].calibrate}
+    ((calibration, trials, _),) = builds
+    assert fitted == {x.tobytes() for (x,) in calibration} and fitted.isdisjoint(x.tobytes() for (x,) in trials)
+    assert not asked[1].fits and result.agreement.value < 0.05
+
+
+@pytest.mark.parametrize(("chip", "wide_type"), [("rk3588", "FLOAT16"), ("rv1106", "INT16")])
+def test_wide_tensors_keep_what_8_bits_would_lose(toolkit, chip, wide_type):
+    net = Net((1, 3, 16, 16))
+    spread = np.float32([1000, *[1] * 7]).reshape(8, 1, 1, 1)
+    first = net.silu(net.conv(net.x, 3, 8))
+    wide = net.Relu(net.Conv(first, net.normal(8, 8, 1, 1) * spread))
+    model = net.model(net.conv(net.silu(net.Conv(wide, net.normal(8, 8, 1, 1) * (spread == 1).reshape(8, 1, 1))), 8, 8))
+    feeds = noise(model)
+    (expected,) = run(model, {net.x: feeds[0][0]})
+    plain, hybrid = (toolkit.build(model, chip, feeds, feeds, names) for names in ([], [wide]))
+    errors = [np.std(built.outputs[0][0] - expected) for built in (plain, hybrid)]
+    types = [layer.dtype for layer in hybrid.table.layers if layer.kind.startswith("Conv")]
+    assert types == ["INT8", wide_type, wide_type, "INT8"] and errors[1] < errors[0] / 3
+
+
+def test_only_its_own_files_are_replaced(builds, cli, toolkit):
+    Path("theirs.rknn").write_bytes(theirs := toolkit.build(small(), "rk3588").content)
+    for name in ("theirs.rknn", "model1.onnx"):
+        status, _, err = cli("rknn", small(), name, "--target", "rk3588")
+        assert status == 2 and "would overwrite" in err
+    assert Path("theirs.rknn").read_bytes() == theirs and not builds
+    assert [cli("rknn", small(), "ours.rknn", "--target", "rk3588").status for _ in range(2)] == [0, 0]
+
+
+def test_a_header_is_replaced_or_removed_only_as_it_was_written(tmp_path):
+    output, header, model, warnings = tmp_path / "a.rknn", tmp_path / "a.rknn.h", b"RKNN" + files.MARK.encode(), []
+    for text in ("int a;\n", "int b;\n"):
+        files.write_files(output, model, text, warnings)
+    files.write_files(output, model, None, warnings)
+    assert not header.exists()
+    files.write_files(output, model, "int a;\n", warnings)
+    header.write_text(edited := header.read_text().replace("int", "long"))
+    with pytest.raises(onnxrep.OnnxrepError, match="would overwrite"):
+        files.write_files(output, model + b"new", "int c;\n", warnings)
+    assert output.read_bytes() == model and not warnings
+    files.write_files(output, model, None, warnings)
+    assert header.read_text() == edited and len(warnings) == 1
+
+
+def test_no_copy_of_a_calibrating_sample_is_held_out():
+    samples = np.tile(np.random.default_rng(0).random((8, 3, 16, 16), np.float32), (5, 1, 1, 1))
+    model, options = load(small()), onnxrep.Options(int8=True, calibrate=samples)
+    shares, _ = share_samples(model, options, pixels_of(model, options, False), False)
+    parts = [{each.tobytes() for each in part} for part in (shares.calibrating, shares.held_out)]
+    assert list(map(len, parts)) == [6, 2] and set.isdisjoint(*parts)
+
+
+def test_an_absent_toolkit_gets_one_line(cli, monkeypatch, tmp_path):
+    monkeypatch.delenv(environment.VARIABLE, raising=False)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    status, _, err = cli("rknn", small(), "a.rknn", "--target", "rk3588")
+    assert status == 2 and err.count("\n") == 1 and "onnxrep rknn --setup" in err
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "cause"),
+    [
+        (small(), (), "--target must name a Rockchip chip"),
+        (small(), ("--target", "nnie"), "--target must name a Rockchip chip"),
+        (small(), ("--target", "rv1106"), "has no fp16"),
+        (small(), ("--target", "rk3588", "--int8"), "without --calibrate"),
+        (small((1, 3, "H", "W")), ("--target", "rk3588"), "--input-shape 1,3,H,W"),
+    ],
+)
+def test_bad_usage_names_its_cause(cli, monkeypatch, model, flags, cause):
+    monkeypatch.setattr(export, "Toolkit", nullcontext)
+    status, _, err = cli("rknn", model, "a.rknn", *flags)
+    assert status == 2 and cause in err
