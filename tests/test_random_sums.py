@@ -142,6 +142,7 @@ def test_residual_blocks_are_not_reported():
     x = net.conv(net.x)
     for bend in (net.Relu, net.silu, lambda y: net.Mul(y, net.conv(y, kernel=1))):
         x = net.Add(x, net.conv(bend(net.conv(x))))
+    x = net.Add(x, net.conv(net.Add(net.Softmax(x), net.conv(x))))  # attention beside a positional filter
     _, report = fused(net.model(net.Sub(x, net.ReduceMean(x, axes=[1]))), verify=False)
     assert not [each for each in report.unmerged if each.refused_by == "merge-branches"]
 

@@ -72,6 +72,28 @@ def test_a_part_that_is_cut_off_is_not_computed():
     assert kernels(result) == [(3, 8)] and not ops(result)["Slice"]
 
 
+def test_a_measured_tensor_still_gives_its_old_shape():
+    net = Net((1, 8, None, None))
+    y = net.Relu(conv(net, net.x, rows=[0, 1]))
+    assert narrowed(net, conv(net, y), net.Shape(y)) == [(6, 8), (8, 6)]
+
+
+def test_an_unread_part_of_a_split_may_stay_whole():
+    net = Net((1, 8, 6, 7))
+    y = net.Relu(conv(net, net.x, rows=[5, 6]))
+    _, right = net.Split(y, axis=1, outputs=2)
+    assert narrowed(net, conv(net, right, 4), conv(net, y)) == [(6, 8), (8, 2), (8, 6)]
+
+
+def test_a_matmul_gains_a_bias_and_loses_outputs_at_once():
+    net = Net((1, 5, 8))
+    mask = np.arange(8) > 2
+    y = net.Sigmoid(net.MatMul(net.x, net.normal(8, 8) * mask))
+    y = net.MatMul(net.Tanh(net.MatMul(y, net.normal(8, 8) * mask)), net.normal(8, 8))
+    result, _ = fused(net.model(y), verify=False)
+    assert sorted(tuple(w.dims) for w in result.graph.initializer) == [(5,), (5, 5), (5, 8), (8, 5)]
+
+
 def test_a_zeroed_norm_before_its_activation():
     net = Net((1, 8, 6, 7))
     gain = np.array([0, 1, 0, 1, 1, 1, 1, 1.0])
@@ -171,6 +193,7 @@ def test_random_masked_networks_keep_their_values_and_never_grow(data):
     tapped = data.draw(st.sets(st.sampled_from(pool), max_size=1))
     source = net.model(conv(net, pool[-1]), *tapped)
     result, report = fused(source, verify=False, only=["remove-channels"])
-    assert report.after.macs <= report.before.macs and report.after.nodes <= report.before.nodes
+    assert report.after.macs <= report.before.macs
+    assert report.after.nodes <= report.before.nodes + ops(source)["MatMul"]  # each may gain a bias
     assert not onnxrep.fuse(result, verify=False, only=["remove-channels"])[1].rewrites
     fused(source, verify=False)

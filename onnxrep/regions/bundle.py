@@ -17,6 +17,7 @@ class Bundle:
         self.carriers: dict[Node, Axes] = {}
         self.writers: dict[Tensor, Linear] = {}
         self.readers: list[Linear] = []
+        self.measures: list[Node] = []
         self.fixed: set[Tensor] = set()  # needed whole, or made by something that cannot make less
         self.is_consistent = True  # no tensor has its channels on two axes
         self.channels: dict[Tensor, np.ndarray] = {}
@@ -38,6 +39,9 @@ class Bundle:
     def _visit(self, node: Node, tensor: Tensor) -> list[Tensor]:
         """Returns the tensors that are new."""
         axis, layer = self.axes[tensor], layer_at(node)
+        if node.op == "Shape" and tensor is not node.output:
+            self.measures.append(node)
+            return []
         if layer and not is_depthwise(layer):
             if axis != layer.channel_axis % (tensor.rank or 1):
                 return self._fix(tensor)

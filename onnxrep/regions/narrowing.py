@@ -30,19 +30,29 @@ class Narrowing:
         self.drafted: dict[Tensor, Tensor] = {}
         self.readers = {layer.output for layer in bundle.readers if layer.source in self.shrinking}
         cuts = (node for node in bundle.carriers if node.inputs[0] in self.shrinking and node.op in ("Split", "Slice"))
-        self.exits = [*self.readers, *(node.output for node in cuts if not self.shrinking.issuperset(node.outputs))]
+        whole = {x for x in self.stays if x not in self.shrinking and (x.users or x.pins)}
+        self.exits = [*self.readers, *(node.output for node in cuts if not whole.isdisjoint(node.outputs))]
+        self.exits += [node.output for node in bundle.measures if node.inputs[0] in self.shrinking]
 
     def leave(self, new: Builder, node: Node) -> Sequence[Tensor]:
         """What replaces the results of an exit."""
         x = self._narrow(new, node.inputs[0])
         if node.output in self.readers:
             return [self._reader(new, Linear(node, node.input(2)), x)]
+        if node.op == "Shape":
+            return [self._old_shape(new, node, x)]
         parts = self._cut(new, node, x)
         self.drafted.update((old, part) for old, part in parts.items() if old in self.shrinking)
         if self.shrinking.isdisjoint(node.outputs):
             return list(parts.values())
         wide = new.ops(node.op, *node.inputs, outputs=len(node.outputs), **node.attrs)  # until its readers have left
         return [whole if old in self.shrinking else parts[old] for old, whole in zip(node.outputs, wide)]
+
+    def _old_shape(self, new: Builder, node: Node, x: Tensor) -> Tensor:
+        lost = [0] * (x.rank or 0)
+        lost[self.axes[node.inputs[0]]] = int((~self.stays[node.inputs[0]]).sum())
+        lost, shape = lost[node.attrs.get("start") : node.attrs.get("end")], new.like(node, x)
+        return new.op("Add", shape, np.array(lost, np.int64)) if any(lost) else shape
 
     def _narrow(self, new: Builder, target: Tensor) -> Tensor:
         def is_ready(tensor: Tensor) -> bool:
@@ -55,8 +65,8 @@ class Narrowing:
             tensor = pending[-1]
             node = tensor.producer
             assert node is not None
-            layer = Linear(node, node.input(2)) if node.op in traits.WEIGHTED else None
-            writes = tensor in self.written
+            writes = tensor in self.written  # a MatMul that was a reader before may have gained an Add
+            layer = Linear.of(node) if writes or node.op in traits.WEIGHTED else None
             if is_ready(tensor):
                 pending.pop()
             elif not writes and (missing := [x for x in node.inputs if not is_ready(x)]):

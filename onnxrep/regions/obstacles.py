@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from onnxrep.graph import FLOATS, Node, Tensor
 from onnxrep.ops import traits
@@ -13,7 +13,7 @@ _SUMS = traits.SUMS | {"Mean", "Where"}
 _LINEAR = traits.MOVING | traits.RESIZES | _SUMS | {"ScatterElements", "Cast", "Dropout", "Neg", "CumSum"}
 _OF_FIRST_INPUT = {"BatchNormalization", "GlobalAveragePool", "ReduceMean", "ReduceSum", "DequantizeLinear", "CastLike"}
 _BENDS = ("elu", "norm", "attention", "fused", "sigmoid", "swish", "silu", "mish", "act")  # in foreign operators' names
-_SEARCHED_TENSORS, _DEEPEST_MASK = 96, 6
+_SEARCHED_TENSORS, _DEEPEST_MASK = 256, 6
 
 
 def why_apart(terms: Sequence[Tensor], traced: Sequence[Sequence[Branch]]) -> str | None:
@@ -29,7 +29,7 @@ def why_apart(terms: Sequence[Tensor], traced: Sequence[Sequence[Branch]]) -> st
         if any(node.op in traits.WEIGHTED for branch in pair for step in branch.steps for node in step.nodes):
             return "one operator would cost more than the separate ones"
         return "none of its branches has a convolution that could take in the others"
-    stopped = max(pair, key=lambda branch: branch.source.producer.rank if branch.source.producer else -1)
+    stopped = max(pair, key=lambda branch: _rank(branch.source))
     return next((b.obstacle for b in pair if b.obstacle and b.source is not source), None) or _stop(stopped, source)
 
 
@@ -52,18 +52,30 @@ def _meeting(terms: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]] | None:
     """A tensor that two terms are linear in, one of them through a layer, and those terms."""
     reached: dict[Tensor, tuple[Tensor, bool]] = {}
     for term in dict.fromkeys(terms):
-        pending = [] if term.is_constant else [(term, False)]
-        seen = {term}
-        for tensor, weighted in pending:
-            other, other_weighted = reached.setdefault(tensor, (term, weighted))
+        for source, weighted in () if term.is_constant else _sole_sources(term):
+            other, other_weighted = reached.setdefault(source, (term, weighted))
             if other is not term:
                 if weighted or other_weighted:
-                    return tensor, [other, term]
-            elif (node := tensor.producer) and len(seen) < _SEARCHED_TENSORS:
-                fresh = [each for each in _linear_in(node, weighted) if each not in seen]
-                seen.update(fresh)
-                pending += [(each, weighted or node.op in _LAYERS) for each in fresh]
+                    return source, [other, term]
+                break
     return None
+
+
+def _sole_sources(term: Tensor) -> Iterator[tuple[Tensor, bool]]:
+    """Ever earlier tensors of which the whole term is a linear function, and whether a layer lies between."""
+    frontier, weighted = {term}, False
+    for _ in range(_SEARCHED_TENSORS):
+        latest = max(frontier, key=_rank)
+        if len(frontier) == 1:
+            yield latest, weighted
+        if not (node := latest.producer) or not (inputs := _linear_in(node, weighted)):
+            return
+        frontier = frontier.difference(node.outputs).union(inputs)
+        weighted |= node.op in _LAYERS
+
+
+def _rank(tensor: Tensor) -> int:
+    return tensor.producer.rank if tensor.producer else -1
 
 
 def _linear_in(node: Node, before_a_layer: bool) -> list[Tensor]:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from onnxrep.graph import FLOATS, Graph, Node, Tensor
-from onnxrep.graph.storage import CHUNK_BYTES, NUMPY_TYPES, Extent
+from onnxrep.graph.storage import CHUNK_BYTES, NUMPY_TYPES, Extent, File
 from onnxrep.ops.traits import CONVOLUTIONS, WEIGHTED
 
 Place = tuple[Tensor, int]  # a tensor and the axis of its channels
@@ -25,13 +25,21 @@ def suspects(graph: Graph) -> Iterator[Place]:
         if node.op in WEIGHTED:
             if _may_have_zero_slice(node.inputs[1]):
                 axis = 1 if node.op in CONVOLUTIONS else -1
-                yield from ((x, axis % x.rank) for x in (node.inputs[0], node.output) if x.rank)
+                yield from (
+                    (x, axis % x.rank) for x in (node.inputs[0], node.output) if x.rank and _can_narrow(x, axis)
+                )
         elif node.op in ("BatchNormalization", "InstanceNormalization", "Mul"):
             yield from _zero_gains(node)
         elif node.op == "Split" and not all(x.users or x.pins for x in node.outputs) and node.output.rank:
             yield node.inputs[0], node.attrs.get("axis", 0) % node.output.rank
         elif node.op == "Slice":
             yield from _unread_parts(node)
+
+
+def _can_narrow(tensor: Tensor, axis: int) -> bool:
+    """Not so the bins of a YOLO's box distribution, of which the first has the weight zero."""
+    producer, shape = tensor.producer, tensor.shape or ()
+    return len(shape) > 1 and shape[axis] != 1 and producer is not None and producer.op != "Softmax"
 
 
 def _zero_gains(node: Node) -> Iterator[Place]:
@@ -51,7 +59,7 @@ def _unread_parts(node: Node) -> Iterator[Place]:
 
 
 def _may_have_zero_slice(weight: Tensor) -> bool:
-    """Such a slice along one of the first two axes crosses the first slice along the other."""
+    """Such a slice along one of the first two axes crosses every slice along the other."""
     data = weight.data
     if data is None or weight.dtype not in FLOATS or (weight.rank or 0) < 2 or not weight.size:
         return False
@@ -65,11 +73,16 @@ def _may_have_zero_slice(weight: Tensor) -> bool:
 
 
 def _crossing(data: Extent, kind: np.dtype, rows: int, columns: int, taps: int) -> Iterator[np.ndarray]:
-    """The first row, and the start of every row."""
+    """The last row, whose reading also shows that the file is whole, and the start of every row."""
     length = data.length // rows
-    yield data.read(0, length).view(kind).reshape(columns, taps)
+    yield data.read(data.length - length, length).view(kind).reshape(columns, taps)
     if length > _WORTH_A_SEEK:
-        yield np.array([data.read(row * length, length // columns) for row in range(rows)]).view(kind)
+        file, starts = File(open(data.file, "rb")) if isinstance(data.file, str) else data.file, bytearray()  # noqa: SIM115
+        with file.lock:
+            for offset in range(data.offset, data.offset + data.length, length):
+                file.stream.seek(offset)
+                starts += file.stream.read(length // columns)
+        yield np.frombuffer(starts, kind).reshape(rows, taps)
         return
     step = CHUNK_BYTES // 4 // length * length
     for start in range(0, data.length, step):

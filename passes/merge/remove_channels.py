@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from onnxrep.regions.narrowing import Narrowing
 
 
-@rule(WEIGHTED | {"Split", "Slice"})
+@rule(WEIGHTED | {"Split", "Slice", "Shape"})
 def remove_channels(node: Node, new: Draft) -> Sequence[Tensor] | None:
     """Remove the channels that are exactly constant, or that nothing reads.
 
