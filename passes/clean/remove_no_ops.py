@@ -12,8 +12,8 @@ from onnxrep.rewrite.rule import Phase, rule
 
 
 def _moves_nothing(node: Node) -> bool:
-    if node.op == "Transpose":  # whose input may have no known shape
-        return "perm" in node.attrs and list(node.attrs["perm"]) == sorted(node.attrs["perm"])
+    if "perm" in node.attrs and list(node.attrs["perm"]) == sorted(node.attrs["perm"]):  # with or without a shape
+        return True
     layout = layout_after([node]) if node.output.sizes == node.inputs[0].sizes else None
     return layout is not None and layout.is_identity
 

@@ -6,6 +6,9 @@ from onnxrep.algebra import Axis
 from onnxrep.errors import Refusal
 from onnxrep.graph import Node, Tensor
 from onnxrep.ops.traits import RESHAPES
+from onnxrep.regions import in_series
+from onnxrep.regions.lift import lift
+from onnxrep.regions.moves.lift import chosen_channels, lift_run
 from onnxrep.regions.moves.runs import runs_into
 from onnxrep.regions.moves.walks import as_picks, as_spread
 from onnxrep.rewrite.build import convolution, layer_of, repeated, zeros
@@ -16,7 +19,7 @@ from onnxrep.targets.sizes import known_sizes
 _SHUFFLING = ("Transpose", "Expand", "Tile", "DepthToSpace")
 
 
-@lowering([*RESHAPES, "DepthToSpace", "Gather"], mends=(), looks_back=True)
+@lowering([*RESHAPES, "DepthToSpace", "Gather", "Conv"], mends=(), looks_back=True)
 def lower_shuffles(node: Node, new: Draft) -> Tensor | None:
     """Turn a channel shuffle or a pixel shuffle into a convolution whose weights are ones and zeros.
 
@@ -27,8 +30,11 @@ def lower_shuffles(node: Node, new: Draft) -> Tensor | None:
         after:   x -> ConvTranspose 2x2, stride 2 -> y
 
     A run of reshapes, Transpose, Expand, Tile, Slice and Gather is judged by where it sends each element, so it may
-    also pick channels, move space to depth, move depth to space, or repeat pixels.
+    also pick channels, move space to depth, move depth to space, or repeat pixels. A 1x1 Conv that alone reads some
+    scattered channels picks them itself.
     """
+    if node.op == "Conv":
+        return _picking_itself(node, new)
     if node.output.rank != 4:
         return None
     for run in reversed(list(runs_into(node.output, shared=True))):
@@ -44,6 +50,19 @@ def lower_shuffles(node: Node, new: Draft) -> Tensor | None:
     if node.op == "DepthToSpace" and new.context.target.objections(node):
         _channels(node.inputs[0])
     return None
+
+
+def _picking_itself(conv: Node, new: Draft) -> Tensor | None:
+    x = conv.inputs[0]
+    picks = lift_run(x, 1) if x.sole_user and x.producer and new.context.target.objections(x.producer) else None
+    chosen = chosen_channels(picks) if picks else None
+    if picks is None or chosen is None or (np.diff(chosen) == 1).all():  # neighbours come from a Split for nothing
+        return None
+    if not (layer := lift(conv, 1)):
+        return None
+    both = in_series([picks, layer]).affine
+    is_cheaper = both.cost.macs <= picks.affine.cost.macs + layer.affine.cost.macs
+    return layer_of(new, picks.source, both, conv.name) if is_cheaper else None
 
 
 def _channels(x: Tensor) -> int:

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from onnxrep.algebra import Cost, diagonal, selection
-from onnxrep.graph import Tensor
-from onnxrep.ops.traits import RESHAPES
+from onnxrep.graph import FLOATS, Tensor
+from onnxrep.ops.traits import MOVING, RESHAPES
 from onnxrep.regions.moves.probe import probe
 from onnxrep.regions.moves.runs import runs_into
 from onnxrep.regions.moves.walks import MOST_WEIGHTS, as_picks
@@ -20,7 +20,8 @@ def lift_run(end: Tensor, axis: int) -> Path | None:
     for run in runs_into(end):
         is_move = run.source.rank == end.rank and not all(node.op in RESHAPES for node in run.nodes)
         if is_move and layout(run.source, axis) and (affine := as_picks(run.layout, axis)):
-            return Path(run.source, affine, axis, axis, Cost(0, 2 * affine.elements_out, len(run.nodes)), run.nodes)
+            cost = Cost(0, 2 * affine.elements_out, len(run.nodes))
+            return Path(run.source, affine, axis, axis, cost, run.with_arithmetic())
     return None
 
 
@@ -37,3 +38,14 @@ def lift_probed(end: Tensor, axis: int) -> Path | None:
     else:
         affine = selection(channels, axes, chosen)
     return Path(source, affine, axis, axis, Cost(0, 2 * affine.elements_out, len(nodes)), nodes)
+
+
+def chosen_channels(path: Path) -> np.ndarray | None:
+    """For a path that only picks channels, the source of each."""
+    affine = path.affine
+    moves = all(node.op in MOVING for node in path.nodes if node.output.dtype in FLOATS)
+    picks = moves and affine.is_pointwise and affine.groups == 1
+    if not picks or affine.channels_in * affine.channels_out > MOST_WEIGHTS:
+        return None
+    matrix = affine.weight().reshape(affine.channels_out, -1)
+    return matrix.argmax(axis=1) if matrix.any(axis=1).all() else None

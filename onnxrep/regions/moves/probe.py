@@ -37,11 +37,13 @@ class Found(NamedTuple):
     fill: tuple[float, ...]  # empty without a border
 
 
-def probe(target: Tensor, axis: int) -> tuple[Tensor, list[Node], Found] | None:
+def probe(target: Tensor, axis: int, keeps_sizes: bool = False) -> tuple[Tensor, list[Node], Found] | None:
     """`target` as what two or more nodes make of an earlier tensor."""
     if target.dtype not in FLOATS or not _is_steered(target):
         return None
     for source, nodes in islice(_regions(target), _MOST_SOURCES):
+        if keeps_sizes and source.sizes != target.sizes:
+            continue
         if len(nodes) > 1 and source.dtype == target.dtype and _sizes_allow(source, target, axis, nodes):
             memo, key = target.graph.model.inferred, (source, axis, *nodes)
             if key not in memo:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from onnxrep.graph import Node, Tensor
 from onnxrep.graph.evaluate import clamped
-from onnxrep.graph.size import Sizes
+from onnxrep.graph.size import Sizes, lowest, product
 from onnxrep.graph.symbolic import as_sizes
 from onnxrep.graph.window import slice_windows
 from onnxrep.ops.traits import RESHAPES
-from onnxrep.regions.moves.layout import Layout, NotStrided
+from onnxrep.regions.moves.layout import Layout, NotStrided, quotient
 
 LONGEST_RUN, _LONGEST_LIST = 8, 1 << 16
 
@@ -29,6 +29,18 @@ class Run(NamedTuple):
         """How many of its nodes would go with the last."""
         shared = (i for i, node in enumerate(reversed(self.nodes)) if i and not node.output.sole_user)
         return next(shared, len(self.nodes))
+
+    def with_arithmetic(self) -> list[Node]:
+        """Its nodes, after the shape arithmetic that only they need."""
+        found = dict.fromkeys(self.nodes[::-1])
+        pending = [x for node in self.nodes for x in node.inputs[1:]]
+        while pending:
+            x = pending.pop()
+            node = x.producer if x.symbolic is not None and not x.pins else None
+            if node and node not in found and all(user in found for user in x.users):
+                found[node] = None
+                pending += node.inputs
+        return list(found)[::-1]
 
 
 def runs_into(end: Tensor, shortest: int = 1, shared: bool = False) -> Iterator[Run]:
@@ -69,7 +81,19 @@ def order_of(node: Node) -> list[int]:
 def _reshape(node: Node, layout: Layout, sizes: Sizes) -> Layout:
     if node.op == "Squeeze" and not node.argument(1, "axes") and node.inputs[0].size is None:
         raise NotStrided  # it also drops a dynamic size whenever that is 1
-    return layout.reshaped(sizes)
+    stated = _stated(node, layout) if node.op == "Reshape" and node.output.size is None else None
+    return stated or layout.reshaped(sizes)
+
+
+def _stated(node: Node, layout: Layout) -> Layout | None:
+    """Inference gives up on an entry such as `h // 2`, which may be 0. Here the count of elements must agree."""
+    entries = as_sizes(node.inputs[1]) or (None,)
+    known = [n for n in entries if n is not None and n != 0 and lowest(n) >= 0]
+    if len(known) + entries.count(-1) < len(entries):
+        return None
+    rest = quotient(product(layout.sizes), product(known)) or -1
+    stated = layout.reshaped(tuple(rest if n is None or n == -1 else n for n in entries))
+    return stated if product(stated.sizes) == product(loop.times for loop in stated.loops) else None
 
 
 def _slice(node: Node, layout: Layout, sizes: Sizes) -> Layout:
