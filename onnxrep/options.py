@@ -54,6 +54,8 @@ class Options:
     calibrate: StrPath | np.ndarray | None = None
     crop: float | None = None
     resample: str | None = None
+    stretch: bool = False
+    trained_on_bgr: bool = False
     budget: float | None = None  # minutes
     int8_friendly: bool = False
     int8: bool = False
@@ -77,6 +79,8 @@ class Options:
             ("--int8", self.int8, "--calibrate", is_fitted),
             ("--crop", self.crop is not None, fitting, is_fitted),
             ("--resample", self.resample is not None, fitting, is_fitted),
+            ("--stretch", self.stretch, fitting, is_fitted),
+            ("--trained-on-bgr", self.trained_on_bgr, fitting, is_fitted),
             ("--allow-illegal", self.allow_illegal, "--target", self.target is not None),
             ("--anchors", self.anchors is not None, "--cut-head", self.cut_head),
             ("--head", self.head is not None, "--cut-head", self.cut_head),

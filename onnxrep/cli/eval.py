@@ -16,6 +16,7 @@ from onnxrep.cli.flags import (
     pixel_flags,
     resample_flag,
     shape_flag,
+    stretch_flag,
     together,
 )
 
@@ -33,21 +34,30 @@ def detector_flags(score: float, iou: float) -> Callable[[F], F]:
         click.option("--layout", metavar="yolov5|yolov8", help="Of the output, if its decoder cannot be traced."),
         shape_flag("--input-shape", "The size at which to run a dynamic model."),
         resample_flag,
+        stretch_flag,
         pixel_flags,
-        click.option("--swap-rb", is_flag=True, help="The network was trained on BGR."),
+        click.option("--swap-rb", "--trained-on-bgr", is_flag=True, help="The network was trained on BGR."),
     )
 
 
 @click.command("eval")
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
-@click.option("--data", required=True, metavar="PATH", help="COCO JSON, YOLO labels, or a folder for each class.")
+@click.option(
+    "--data",
+    required=True,
+    metavar="PATH",
+    help="COCO JSON, YOLO labels, a folder for each class, or unlabelled images.",
+)
 @click.option("--images", metavar="DIR", help="The images of a COCO file, if they are not near it.")
 @detector_flags(score=0.001, iou=0.6)
 @crop_flag
 @html_flag
 @json_flag
 def command(models: tuple[str, ...], data: str, html: str | None, as_json: bool, **options: Any) -> None:
-    """Measure the accuracy of detectors or classifiers, side by side."""
+    """Measure the accuracy of detectors or classifiers, side by side.
+
+    On unlabelled images, measure how well each model agrees with the first.
+    """
     from onnxrep.cli.show import say, show_json, show_table
     from onnxrep.evaluation import evaluate
     from onnxrep.present.evaluation import class_table, remarks, summary_table
@@ -60,7 +70,7 @@ def command(models: tuple[str, ...], data: str, html: str | None, as_json: bool,
     if as_json:
         show_json(results)
     else:
-        for table in (class_table(results), summary_table(results)):
+        for table in ([class_table(results)] if results[0].classes else []) + [summary_table(results)]:
             show_table(*table)
             say()
         for note in remarks(results, "notes"):

@@ -78,6 +78,7 @@ resample_flag = click.option(
 head_flag = click.option(
     "--head", metavar="FAMILY", help="Of a bare head without anchors: yolox, yolov8, picodet, nanodet or nanodet-plus."
 )
+stretch_flag = click.option("--stretch", is_flag=True, help="Resize each image to fill the input, whatever its shape.")
 crop_flag = click.option("--crop", type=float, help="The share of the image that a classifier sees. [default: 1]")
 
 rewrite_flags = together(
@@ -103,6 +104,8 @@ rewrite_flags = together(
     click.option("--calibrate", metavar="DIR|FILE.npz", help="Unlabelled images like those the model will see."),
     crop_flag,
     resample_flag,
+    stretch_flag,
+    click.option("--trained-on-bgr", is_flag=True, help="Let the network see the images of --calibrate as BGR."),
     click.option("--budget", type=float, metavar="MINUTES", help="The time that --relu --calibrate may take."),
     click.option("--int8", is_flag=True, help="Fit the model to --calibrate so that it keeps its accuracy in 8 bits."),
     click.option("--int8-friendly", is_flag=True, help="Rewrite, exactly, so that the model quantizes better."),

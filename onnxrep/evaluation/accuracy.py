@@ -15,8 +15,10 @@ from onnxrep.evaluation.classes import pair_classes
 from onnxrep.evaluation.dataset import Dataset, Sample
 from onnxrep.evaluation.image_model import Candidate, ImageModel, Setup, exported_sides
 from onnxrep.evaluation.precision import Truth, average_precision, coco_library
-from onnxrep.evaluation.read import read_dataset
+from onnxrep.evaluation.read import Unlabelled, read_dataset
 from onnxrep.evaluation.results import ClassResult, Evaluation, Metrics
+from onnxrep.evaluation.unlabelled import compare
+from onnxrep.fit.agreement import is_classifier
 from onnxrep.graph import Model, ModelSource, load
 from onnxrep.heads.boxes import Limits, areas
 from onnxrep.heads.readers import output_shape
@@ -38,7 +40,7 @@ def evaluate(
     crop: float | None = None,
     **setup: Any,
 ) -> list[Evaluation]:
-    """Score each model on COCO JSON, YOLO labels or a folder for each class.
+    """Score each model on COCO JSON, YOLO labels or a folder for each class; without labels, against the first.
 
     The options are the flags of `onnxrep eval`; those that describe the models are the fields of `Setup`.
     """
@@ -48,17 +50,24 @@ def evaluate(
     limits, stated = Limits(score, iou, max_detections), Setup(**setup)
     candidates = _candidates(models)
     wanted = as_names(classes)
-    dataset = read_dataset(Path(data), None if images is None else Path(images))
-    loaded = []
-    for candidate in candidates:
-        with about(candidate.name):
-            loaded.append(load(candidate.model, stated.input_shapes))
+    if crop is not None and stated.stretch:
+        raise OnnxrepError("--crop has no effect with --stretch, which shows the whole image")
+    try:
+        dataset = read_dataset(Path(data), None if images is None else Path(images))
+    except Unlabelled as unlabelled:
+        if len(candidates) < 2:
+            raise
+        if wanted or limits != Limits(0.001, 0.6, 300):
+            raise OnnxrepError("--classes, --score, --iou and --max-detections need labels") from None
+        return compare(
+            [each.name for each in candidates], _networks(candidates, stated), unlabelled.images, crop or 1.0
+        )
+    networks = _networks(candidates, stated, dataset.task == "classification")
     tasks: list[_Detection | _Classification] = []
-    for candidate, model in zip(candidates, loaded):  # every model is checked before the first is run
+    for candidate, network in zip(candidates, networks):  # every model is checked before the first is run
         with about(candidate.name):
-            network = ImageModel(model, stated, _sides(model, loaded, dataset), candidate.run)
             if dataset.task == "detection":
-                tasks.append(_Detection(network, dataset, wanted, limits))
+                tasks.append(_Detection(network, networks[0] if tasks else None, dataset, wanted, limits))
             else:
                 tasks.append(_Classification(network, dataset, wanted, crop or 1.0))
     results = []
@@ -78,7 +87,19 @@ def _candidates(models: Any) -> list[Candidate]:
     return [each if isinstance(each, Candidate) else Candidate(name, each) for name, each in zip(names, models)]
 
 
-def _sides(model: Model, lineup: Sequence[Model], dataset: Dataset) -> tuple[int, int]:
+def _networks(candidates: list[Candidate], setup: Setup, classifies: bool | None = None) -> list[ImageModel]:
+    loaded, networks = [], []
+    for candidate in candidates:
+        with about(candidate.name):
+            loaded.append(load(candidate.model, setup.input_shapes))
+    classifies = is_classifier(loaded[0]) if classifies is None else classifies
+    for candidate, model in zip(candidates, loaded):
+        with about(candidate.name):
+            networks.append(ImageModel(model, setup, _sides(model, loaded, classifies), candidate.run))
+    return networks
+
+
+def _sides(model: Model, lineup: Sequence[Model], classifies: bool) -> tuple[int, int]:
     """A dynamic model is run at the size of a fixed one beside it, so that the two can be compared."""
     for other in lineup:
         try:
@@ -87,15 +108,17 @@ def _sides(model: Model, lineup: Sequence[Model], dataset: Dataset) -> tuple[int
             continue
         if form.height and form.width:
             return form.height, form.width
-    side = DETECTOR_SIDE if dataset.task == "detection" else CLASSIFIER_SIDE
+    side = CLASSIFIER_SIDE if classifies else DETECTOR_SIDE
     return exported_sides(model) or (side, side)
 
 
 class _Detection:
-    def __init__(self, network: ImageModel, dataset: Dataset, wanted: list[str], limits: Limits) -> None:
+    def __init__(
+        self, network: ImageModel, first: ImageModel | None, dataset: Dataset, wanted: list[str], limits: Limits
+    ) -> None:
         coco_library()
         self.network, self.dataset, self.limits = network, dataset, limits
-        self.reader = network.reader(len(dataset.names))
+        self.reader = network.reader(len(dataset.names), like=first)
         self.names = network.names(self.reader.classes, self.reader.names)
         self.pairing = pair_classes(dataset, self.reader.classes, self.names, wanted)
 
@@ -105,12 +128,12 @@ class _Detection:
         own[list(pairs)] = scored = np.array(list(pairs.values()))
         truths, found = [], []
         files = [(sample.path, sample.size) for sample in samples]
-        for seen, sample in zip(network.see(files, self.reader.outputs, "letterbox", name), samples):
+        for seen, sample in zip(network.see(files, self.reader.outputs, network.fit(), name), samples):
             boxes = self.reader.read(seen.outputs, seen.place, network.batch, self.limits, scored)
             found.append(boxes.on_image(seen.placement, seen.size))
             truths.append(_truth(sample, seen.size, own))
         metrics, classes = average_precision(truths, found, _titles(self.dataset, pairs, self.names))
-        notes = [*self.dataset.notes, f"Images are letterboxed to {network.form}.", self.reader.note]
+        notes = [*self.dataset.notes, network.feeding(), self.reader.note]
         warnings = [*network.model.warnings, *self.pairing.warnings]
         return Evaluation(name, "detection", len(samples), metrics, classes, notes + self.pairing.notes, warnings)
 
@@ -151,7 +174,9 @@ class _Classification:
         labels = np.array([pairs[sample.labels[0]] for sample in samples])
         ranks = np.empty(len(samples), int)
         files = [(sample.path, None) for sample in samples]
-        for index, seen in enumerate(self.network.see(files, [self.output.name], "crop", name, self.crop)):
+        for index, seen in enumerate(
+            self.network.see(files, [self.output.name], self.network.fit(True), name, self.crop)
+        ):
             scores, label = seen.outputs[self.output.name][seen.place].ravel(), labels[index]
             if np.isnan(scores).any():
                 raise OnnxrepError(f"the model's output for {samples[index].path} holds NaN")
@@ -160,7 +185,7 @@ class _Classification:
             ClassResult(title, int((labels == label).sum()), _top(ranks[labels == label]))
             for label, title in _titles(self.dataset, pairs, self.names).items()
         ]
-        notes = [*self.dataset.notes, f"Images are cropped to {self.network.form}.", *self.pairing.notes]
+        notes = [*self.dataset.notes, self.network.feeding(True), *self.pairing.notes]
         return Evaluation(name, "classification", len(samples), _top(ranks), classes, notes, self.pairing.warnings)
 
 

@@ -15,9 +15,10 @@ import numpy as np
 
 from onnxrep.errors import OnnxrepError
 from onnxrep.evaluation.dataset import read_lines
+from onnxrep.fit.agreement import ending_of, in_onnxruntime
 from onnxrep.graph import Model, ModelSource, load, snapshot
 from onnxrep.heads.head import class_names
-from onnxrep.heads.readers import Reader, reader_for
+from onnxrep.heads.readers import NoDetector, Reader, reader_for
 from onnxrep.option_kinds import require_kinds
 from onnxrep.options import Shapes, StrPath
 from onnxrep.progress import track
@@ -26,7 +27,6 @@ from onnxrep.runtime.image_files import read_image
 from onnxrep.runtime.images import Fit, ImageInput, Placement
 from onnxrep.runtime.pixels import Preprocessing
 from onnxrep.runtime.response import require_plausible_range
-from onnxrep.runtime.runner import Runner
 from onnxrep.stages.inference import to_inference
 
 T = TypeVar("T")
@@ -55,6 +55,7 @@ class Setup:
     swap_rb: bool = False
     pixel_range: int | None = None
     resample: str | None = None
+    stretch: bool = False
     layout: str | None = None
 
     def __post_init__(self) -> None:
@@ -95,11 +96,26 @@ class ImageModel:
     def size(self) -> tuple[int, int]:
         return self.form.width, self.form.height
 
-    def reader(self, expected_classes: int = 0) -> Reader:
-        """Of a detector. If that needs inner tensors, the model is cut there."""
+    def fit(self, is_classifier: bool = False) -> Fit:
+        return "stretch" if self.setup.stretch else "crop" if is_classifier else "letterbox"
+
+    def feeding(self, is_classifier: bool = False) -> str:
+        done = {"stretch": "stretched", "crop": "cropped", "letterbox": "letterboxed"}[self.fit(is_classifier)]
+        return f"Images are {done} to {self.form}."
+
+    def reader(self, expected_classes: int = 0, like: ImageModel | None = None) -> Reader:
+        """Of a detector. If that needs inner tensors, the model is cut there.
+
+        Quantizing may hide a decoder. The model is then read `like` another, if that has the same outputs.
+        """
         setup, model = self.setup, self.model
         expected = len(self.stated_names or class_names(model)) or expected_classes
-        reader = reader_for(model, self.size, setup.anchors, setup.head, expected, setup.layout)
+        try:
+            reader = reader_for(model, self.size, setup.anchors, setup.head, expected, setup.layout)
+        except NoDetector:
+            if not like or (like.size, ending_of(like.model)) != (self.size, ending_of(model)):
+                raise
+            reader = replace(like.reader(expected), note="Read as the first model, which has the same outputs.")
         if not set(reader.outputs) <= {output.name for output in model.graph.outputs}:
             tensors = model.graph.tensors()
             Driver(model).end_at([tensors[name] for name in reader.outputs])
@@ -123,7 +139,7 @@ class ImageModel:
         crop: float = 1.0,
     ) -> Iterator[Seen]:
         """Run on each file, which may come with the size that its labels assume."""
-        run = self._run or self._open()
+        run = self._run or in_onnxruntime(self.model)
 
         def prepare(entry: tuple[Path, tuple[int, int] | None]) -> tuple[np.ndarray, Placement, tuple[int, int]]:
             image = read_image(entry[0], size=entry[1])
@@ -137,10 +153,6 @@ class ImageModel:
                 raise OnnxrepError(f"the run gave no output {missing[0]!r}")
             for place, (_, placement, size) in enumerate(batch):
                 yield Seen(result, place, placement, size)
-
-    def _open(self) -> Run:
-        runner = Runner(snapshot(self.model), optimization="all")
-        return lambda batch: runner({self.form.name: batch})
 
 
 def exported_sides(model: Model) -> tuple[int, int] | None:
@@ -156,8 +168,7 @@ def _image_form(model: Model, setup: Setup, sides: tuple[int, int]) -> ImageInpu
     if stated and recorded and stated.changes_values:
         stated = replace(stated, swap_rb=recorded.swap_rb)
     form = ImageInput.of(model, stated, sides)
-    steps = replace(form.steps, swap_rb=form.steps.swap_rb != bool(setup.swap_rb))
-    return replace(form, steps=steps, resample=setup.resample or form.resample)
+    return replace(form.swapped(setup.swap_rb), resample=setup.resample or form.resample)
 
 
 def _ahead(work: Callable[..., T], items: Sequence[object]) -> Iterator[T]:

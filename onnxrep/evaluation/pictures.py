@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import colorsys
 import os
 import warnings
 from collections.abc import Sequence
@@ -14,8 +13,10 @@ import numpy as np
 from onnxrep.errors import OnnxrepError
 from onnxrep.evaluation.accuracy import as_names
 from onnxrep.evaluation.classes import choose
+from onnxrep.evaluation.draw import draw
 from onnxrep.evaluation.image_model import ImageModel, Setup, exported_sides
 from onnxrep.evaluation.results import Detection, Picture
+from onnxrep.evaluation.shapes import shapes
 from onnxrep.graph import ModelSource, load
 from onnxrep.graph.write import atomic_write
 from onnxrep.heads.boxes import Limits
@@ -53,13 +54,20 @@ def detect(
     labels = np.array([choose(name, names) for name in as_names(classes)]) if classes else None
     targets = _targets(paths, Path(output)) if output is not None else {}
     pictures = []
-    for seen, path in zip(network.see([(path, None) for path in paths], reader.outputs, "letterbox", "detect"), paths):
+    for seen, path in zip(
+        network.see([(path, None) for path in paths], reader.outputs, network.fit(), "detect"), paths
+    ):
         boxes = reader.read(seen.outputs, seen.place, network.batch, limits, labels).on_image(seen.placement, seen.size)
-        detections = [
-            Detection(label, names[label] if label < len(names) else str(label), value, tuple(corners))
-            for corners, value, label in zip(*(values.tolist() for values in boxes[:3]))
-            if corners[0] < corners[2] and corners[1] < corners[3]  # or else it lies in the letterbox's border
-        ]
+        detections = []
+        for index, (corners, value, label) in enumerate(zip(*(values.tolist() for values in boxes[:3]))):
+            if corners[0] < corners[2] and corners[1] < corners[3]:  # or else it lies in the letterbox's border
+                name = names[label] if label < len(names) else str(label)
+                more = (
+                    {}
+                    if boxes.extras is None
+                    else shapes(reader.extra, boxes.extras[index], corners, seen, network.size)
+                )
+                detections.append(Detection(label, name, value, tuple(corners), **more))
         if targets:
             _draw(path, detections, targets[path])
         pictures.append(Picture(str(path), detections, str(targets[path]) if targets else None))
@@ -103,18 +111,6 @@ def _is_foreign(path: Path) -> bool:
 
 
 def _draw(path: Path, detections: list[Detection], target: Path) -> None:
-    from PIL import ImageDraw, ImageFont
-
-    image = read_image(path)
-    pen, line = ImageDraw.Draw(image), max(round(max(image.size) / 400), 1)
-    font = ImageFont.load_default(4 + 5 * line)
-    for each in reversed(detections):  # the best on top
-        colour = tuple(round(255 * part) for part in colorsys.hsv_to_rgb(each.label * 0.618 % 1, 0.7, 1))
-        pen.rectangle(each.box, outline=colour, width=line)
-        text = " ".join([*each.name.split(), f"{each.score:.2f}"])
-        _, _, width, height = pen.textbbox((0, 0), text, font)
-        left, top = max(min(each.box[0], image.width - width), 0), max(each.box[1] - height, 0)
-        pen.rectangle((left, top, left + width, top + height), colour)
-        pen.text((left, top), text, "black", font)
+    draw(image := read_image(path), detections)
     with atomic_write(target) as stream:
         save_drawing(image, stream, target.suffix)

@@ -17,6 +17,12 @@ from onnxrep.runtime.image_files import find_images
 _KINDS = "COCO JSON, YOLO labels or a folder for each class"
 
 
+class Unlabelled(OnnxrepError):
+    def __init__(self, folder: Path, images: list[Path]) -> None:
+        super().__init__(f"found no labels in {folder}: --data takes {_KINDS}, or two models to compare without labels")
+        self.images = images
+
+
 def read_dataset(path: Path, images: Path | None = None) -> Dataset:
     if not path.exists():
         raise OnnxrepError(f"there is no file or folder {path}")
@@ -52,7 +58,9 @@ def _in_folder(path: Path, images: Path | None) -> Dataset:
         return coco
     dataset = dataset or _by_folder(folder, found)
     if dataset is None:
-        raise OnnxrepError(f"found no {'labels' if found else 'images'} in {folder}: --data takes {_KINDS}")
+        raise (
+            Unlabelled(folder, found) if found else OnnxrepError(f"found no images in {folder}: --data takes {_KINDS}")
+        )
     if folder.name.lower() in HELD_OUT or folder.parent.name.lower() in HELD_OUT:
         dataset.notes.insert(0, f"Scored on {folder}.")
     elif dataset.task == "detection" or len(dataset.names) == 1:  # among other classes, a train is a vehicle

@@ -20,7 +20,7 @@ class ClassResult:
 @dataclass
 class Evaluation:
     model: str
-    task: Literal["detection", "classification"]
+    task: Literal["detection", "classification", "agreement"]
     images: int
     metrics: Metrics
     classes: list[ClassResult]
@@ -34,6 +34,9 @@ class Detection:
     name: str
     score: float
     box: tuple[float, float, float, float]  # left, top, right and bottom in the image's pixels
+    outline: list[tuple[float, float]] | None = None  # the four corners of an oriented box, which `box` encloses
+    keypoints: list[tuple[float, float, float]] | None = None  # x, y and the chance that the point is visible
+    mask: list[tuple[int, int, int]] | None = None  # runs of pixels: the row, the first column, and one past the last
 
 
 @dataclass

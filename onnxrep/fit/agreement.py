@@ -54,7 +54,7 @@ def agreement(model: Model, first: Run, second: Run, samples: Sequence[np.ndarra
     return Baseline(model, samples, first).agreement(second)
 
 
-def in_onnxruntime(model: Model) -> Run:
+def in_onnxruntime(model: Model) -> Callable[[np.ndarray], Outputs]:
     """The model as it is now. A quantized one is run as written, since integer kernels round in their own ways."""
     is_quantized = any(node.op == "QuantizeLinear" for node in model.graph.nodes)
     runner = Runner(snapshot(model), optimization="none" if is_quantized else "all")
@@ -172,7 +172,9 @@ def of_outputs(
 
     def paired(first: Outputs, second: Outputs) -> tuple[Outputs, Outputs]:
         if [np.size(first[name]) for name in names] != [np.size(second[name]) for name in others]:
-            raise OnnxrepError("the two models cannot be compared: they have other outputs, and no boxes or classes")
+            raise OnnxrepError(
+                "the models have other outputs, and the first finds no class or confident box to compare"
+            )
         return first, {name: np.reshape(second[other], np.shape(first[name])) for name, other in zip(names, others)}
 
     return Agreement("relative error", drift((paired(*pair) for pair in pairs), names), count)

@@ -24,6 +24,10 @@ Outputs = Mapping[str, np.ndarray]
 Read = Callable[[Outputs, int, int, Limits, np.ndarray | None], Boxes]
 
 
+class NoDetector(OnnxrepError):
+    """Nothing says how to read boxes from the model's outputs."""
+
+
 @dataclass(frozen=True)
 class Reader:
     read: Read
@@ -62,7 +66,7 @@ def reader_for(
         return Reader(_from_listing(listing.name), [listing.name], classes, note, warnings=warnings)
     if found is None:
         return _as_stated(model, size, layout)
-    raise OnnxrepError(f"the head's form is unknown, because {UNKNOWN_FORM}")
+    raise NoDetector(f"the head's form is unknown, because {UNKNOWN_FORM}")
 
 
 def _find(model: Model, anchors: Sequence[float] | str | None, family: str | None) -> tuple[Found | None, list[str]]:
@@ -162,14 +166,14 @@ def _as_stated(model: Model, size: Size, stated: str | None) -> Reader:
     is_ultralytics = names and (model.metadata.get("author"), model.metadata.get("task")) == ("Ultralytics", "detect")
     layout = stated or ("yolov8" if is_ultralytics else None)
     if tables and layout is None:
-        raise OnnxrepError(
+        raise NoDetector(
             f"the model's decoder is of no known form, so the meaning of {output.name!r} is unknown. If it holds "
             "centres and sizes in pixels, pass --layout yolov5 for [batch, N, 5 + classes], or yolov8 for "
             "[batch, 4 + classes, N]"
         )
     if layout not in tables:
         sizes = ", ".join(str(size or "?") for size in shape)
-        raise OnnxrepError(f"the model is not a detector of a known form: its first output has the shape [{sizes}]")
+        raise NoDetector(f"the model is not a detector of a known form: its first output has the shape [{sizes}]")
     table = tables[layout]
     held = f"centre, size, {'objectness, ' * table.objectness}{table.classes} class scores"
     return Reader(

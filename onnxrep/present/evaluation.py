@@ -18,6 +18,9 @@ TITLES = {
     "voc_all_point": "VOC all-point",
     "top1": "top-1",
     "top5": "top-5",
+    "same_top_class": "same top class",
+    "agreement_ap50": "AP50 against the first",
+    "relative_error": "relative error",
 }
 
 

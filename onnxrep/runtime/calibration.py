@@ -11,12 +11,19 @@ import numpy as np
 from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model
 from onnxrep.graph.storage import NUMPY_TYPES
-from onnxrep.options import StrPath
+from onnxrep.options import Options, StrPath
 from onnxrep.runtime.feeds import read_arrays
 from onnxrep.runtime.image_files import list_images
 from onnxrep.runtime.images import CLASSIFIER_SIDE, DETECTOR_SIDE, ImageInput, ImageSamples, usual_fit
 from onnxrep.runtime.pixels import Preprocessing
 from onnxrep.runtime.response import require_plausible_range
+
+
+def samples_for(options: Options, model: Model, stated: Preprocessing | None = None) -> Sequence[np.ndarray]:
+    """Those of `options.calibrate`, prepared as the other options ask."""
+    assert options.calibrate is not None
+    choices = options.crop, options.resample, options.stretch, options.trained_on_bgr
+    return calibration_samples(options.calibrate, model, stated, *choices)
 
 
 def calibration_samples(
@@ -25,6 +32,8 @@ def calibration_samples(
     stated: Preprocessing | None = None,
     crop: float | None = None,
     resample: str | None = None,
+    stretch: bool = False,
+    trained_on_bgr: bool = False,
 ) -> Sequence[np.ndarray]:
     """Samples without the batch axis. Images get the preprocessing; an array holds what the input takes, as it is."""
     if len(model.graph.inputs) != 1:
@@ -32,16 +41,20 @@ def calibration_samples(
     if not isinstance(data, np.ndarray) and not Path(data).is_file():
         if Path(data).suffix in (".npz", ".npy") and not Path(data).exists():
             raise OnnxrepError(f"there is no {data}")
-        fit = usual_fit(model)
-        form = ImageInput.of(model, stated, CLASSIFIER_SIDE if fit == "crop" else DETECTOR_SIDE)
-        form, paths = replace(form, resample=resample or form.resample), list_images(Path(data))
+        fit = usual_fit(model, stretch)
+        form = ImageInput.of(model, stated, CLASSIFIER_SIDE if usual_fit(model) == "crop" else DETECTOR_SIDE)
+        form, paths = replace(form, resample=resample or form.resample).swapped(trained_on_bgr), list_images(Path(data))
         if crop is not None and fit != "crop":
             raise OnnxrepError("--crop is for classifiers, and this model is shown the whole image")
         require_plausible_range(model, form)
-        model.notes.append(f"The images of --calibrate were fed at {form}.")
+        model.notes.append(f"The images of --calibrate were {'stretched and ' * stretch}fed at {form}.")
         return ImageSamples(paths, form, fit, crop or 1.0)
     if crop is not None or resample:
         raise OnnxrepError("--crop and --resample have no effect on an array; give --calibrate a folder of images")
+    if stretch or trained_on_bgr:
+        raise OnnxrepError(
+            "--stretch and --trained-on-bgr have no effect on an array; give --calibrate a folder of images"
+        )
     (tensor,) = model.graph.inputs
     arrays = {"": data} if isinstance(data, np.ndarray) else read_arrays(data)
     wanted = (tensor.shape or ())[1:]

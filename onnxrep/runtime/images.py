@@ -18,13 +18,15 @@ from onnxrep.runtime.pixels import Preprocessing, image_input, in_commas
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Fit = Literal["letterbox", "crop"]
+Fit = Literal["letterbox", "crop", "stretch"]
 LETTERBOX_GREY = 114
 DETECTOR_SIDE, CLASSIFIER_SIDE = 640, 224  # for inputs of a dynamic size
 
 
-def usual_fit(model: Model) -> Fit:
+def usual_fit(model: Model, stretch: bool = False) -> Fit:
     """A classifier gets a crop, and any other model the whole image."""
+    if stretch:
+        return "stretch"
     return "crop" if all(tensor.rank == 2 for tensor in model.graph.outputs) else "letterbox"
 
 
@@ -81,6 +83,10 @@ class ImageInput:
         colours = "grey" if self.channels == 1 else "BGR" if self.steps.swap_rb else "RGB"
         return f"{self.width}x{self.height} ({self.resample}), as {in_words(colours, self.steps.mean, self.steps.std)}"
 
+    def swapped(self, is_bgr: bool) -> ImageInput:
+        """For a network that was trained on BGR, if it was."""
+        return replace(self, steps=replace(self.steps, swap_rb=self.steps.swap_rb != bool(is_bgr)))
+
     def shape(self, batch: int) -> list[int]:
         sides = [self.height, self.width]
         return [batch, *sides, self.channels] if self.channels_last else [batch, self.channels, *sides]
@@ -92,7 +98,7 @@ class ImageInput:
         """One sample, without the batch axis.
 
         A letterbox shows the whole image. A crop fills the input from the middle, with the share `crop` of the most
-        that could be shown.
+        that could be shown. A stretch does both, and gives up the shape.
         """
         from PIL import Image
 
@@ -100,10 +106,12 @@ class ImageInput:
         scales = (self.width / image.width, self.height / image.height)
         scale = min(scales) if fit == "letterbox" else max(scales) / crop
         width, height = (max(round(size * scale), 1) for size in image.size)
+        if fit == "stretch":
+            width, height = self.width, self.height
         placement = Placement(
             width / image.width, height / image.height, (self.width - width) // 2, (self.height - height) // 2
         )
-        if fit == "letterbox":
+        if fit != "crop":
             canvas = Image.new("RGB", (self.width, self.height), (LETTERBOX_GREY,) * 3)
             canvas.paste(image.resize((width, height), resample), placement[2:])
         else:

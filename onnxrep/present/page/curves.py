@@ -28,7 +28,7 @@ def write_eval_page(results: Sequence[Evaluation], path: Path) -> None:
         *remarks(evaluation.remarks(results, "warnings"), evaluation.remarks(results, "notes")),
         *section("Accuracy", table(*evaluation.summary_table(results))),
         *section("Precision and recall at an IoU of 0.5", *_charts(results)),
-        *section("By class", table(*evaluation.class_table(results))),
+        *(section("By class", table(*evaluation.class_table(results))) if results[0].classes else ()),
     )
 
 
