@@ -137,6 +137,13 @@ def test_any_passes_in_any_order(seed, steps, passes):
     assert_same(source, snapshot(model).to_proto(), feed(source))
 
 
+@given(seeds, lengths, st.sampled_from([11, 13, 17, 19, 21]))
+@settings(max_examples=40)
+def test_any_opset(seed, steps, opset):
+    source = Grower(seed).model(steps)
+    fused(source, feed(source), verify=False, opset=opset)
+
+
 @given(seeds, lengths)
 @settings(max_examples=30)
 def test_duplicate_node_names(seed, steps):

@@ -219,3 +219,10 @@ def test_an_idiom_needs_its_opset():
     net = Net(opset=18)
     y = by_tanh(net)
     assert "Gelu" not in tidied(net, y) and tidied(net, y, opset=20) == {"Gelu": 1}
+
+
+@pytest.mark.parametrize(("factor", "left"), [(0.1, 1), (1e-30, 2)])
+def test_a_number_joins_a_grid_of_factors_unless_that_underflows(factor, left):
+    net = Net()
+    y = net.Mul(net.normal(9, 10) * 1e-20, net.Mul(net.Exp(net.Add(net.x, 70.0)), factor))
+    assert tidied(net, y)["Mul"] == left
