@@ -35,7 +35,7 @@ def command(
         raise click.UsageError("Missing argument 'OUT'.")
     from onnxrep.api import fuse_file
     from onnxrep.cli.report import show_report
-    from onnxrep.cli.show import say
+    from onnxrep.cli.show import say, show_json
 
     if html:
         from onnxrep.present.page import require_page_path, write_fuse_page
@@ -46,10 +46,23 @@ def command(
         report = fuse_file(source, None if dry_run else output, **options)
     except Rejected as error:
         report, failure = error.report, error
-    show_report(report, as_json, quiet, verbose)
+    script = [] if failure or dry_run or quiet else _build_script(output, options)
+    show_report(report, as_json and not script, quiet or as_json, verbose)
+    if as_json and script:
+        show_json(report.to_dict() | {"sophgo": {"script": script}})
     if html:
         write_fuse_page(report, Path(source).name, Path(html))
     if failure:
         raise failure
     if not (as_json or quiet):
         say("Dry run: no model was written." if dry_run else f"Wrote {output}")
+        for line in script:
+            say(line)
+
+
+def _build_script(output: str | None, options: dict[str, Any]) -> list[str]:
+    if output is None or options["target"] is None:
+        return []
+    from onnxrep.export.sophgo import build_script
+
+    return build_script(output, options["target"], options["calibrate"])

@@ -1,0 +1,74 @@
+"""The commands with which Sophgo's tpu-mlir builds a model."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from onnxrep.errors import OnnxrepError
+from onnxrep.export.chips import chip_of
+from onnxrep.graph import Model, load
+from onnxrep.graph.read import closing_models
+from onnxrep.options import StrPath
+from onnxrep.runtime.images import LETTERBOX_GREY, ImageInput, usual_fit
+from onnxrep.runtime.response import require_plausible_range
+
+CHIPS = r"bm\d{4}[a-z]?"
+MOST_SAMPLES = 100
+
+
+def build_script(model: StrPath, target: StrPath, calibrate: StrPath | None = None) -> list[str]:
+    """Lines for a POSIX shell, with comments. There are none for a target that is not Sophgo's."""
+    if not (chip := chip_of(target, CHIPS)) or not os.path.isfile(model):
+        return []
+    with closing_models():
+        loaded = load(model)
+        try:
+            form = _image_input(loaded)
+        except OnnxrepError as doubt:
+            return [f"# No commands for tpu-mlir: {doubt}"]
+        pixels = _pixel_flags(form, loaded) if form else []
+    # tpu-mlir hands the names of its own files to a shell unquoted, so they are one plain word.
+    name = re.sub(r"[^A-Za-z0-9_]+", "_", Path(model).stem).strip("_")[:60] or "model"
+    if form is None:
+        advice, samples = "SAMPLES is the full path of a list of .npz files, one input each", '--data_list "$SAMPLES"'
+    elif calibrate and os.path.isdir(calibrate):
+        advice, samples = f"it is fed {form}", shlex.join(["--dataset", os.path.abspath(calibrate)])
+    else:
+        advice, samples = f"IMAGES is the full path of a folder of images, fed at {form}", '--dataset "$IMAGES"'
+    transform = ["--model_name", name, "--model_def", os.path.abspath(model), *pixels, "--mlir", f"{name}.mlir"]
+    return [
+        f"# To build it in INT8 with tpu-mlir; {advice}:",
+        f"mkdir -p {name}_{chip} && cd {name}_{chip} &&",
+        f"model_transform {shlex.join(transform)} &&",
+        f"run_calibration {name}.mlir {samples} --input_num {MOST_SAMPLES} -o {name}.table &&",
+        f"model_deploy --mlir {name}.mlir --quantize INT8 --calibration_table {name}.table --processor {chip} "
+        f"--model {name}.bmodel",
+    ]
+
+
+def _image_input(model: Model) -> ImageInput | None:
+    """None for a model that does not take one image. Raises if its range of pixels is in doubt."""
+    try:
+        form = ImageInput.of(model)
+    except OnnxrepError:
+        return None
+    if len(model.graph.inputs) > 1:
+        return None
+    require_plausible_range(model, form)
+    return form
+
+
+def _pixel_flags(form: ImageInput, model: Model) -> list[str]:
+    """Its defaults are BGR of 0 to 255, stretched. Any mean is in the model already."""
+    colours = "gray" if form.channels == 1 else "bgr" if form.steps.swap_rb else "rgb"
+    scales = ",".join([f"{1 / form.steps.std[0]:.9g}"] * form.channels)
+    is_cropped = usual_fit(model) == "crop"
+    return [
+        *("--pixel_format", colours, "--mean", ",".join("0" * form.channels), "--scale", scales),
+        *("--channel_format", "nhwc") * form.channels_last,
+        "--keep_aspect_ratio",
+        *(("--keep_ratio_mode", "short_side_scale") if is_cropped else ("--pad_value", str(LETTERBOX_GREY))),
+    ]
