@@ -120,3 +120,24 @@ def test_any_interpolation_lowers(mode, transform, target, sizes):
     )
     _, report = fused(source, target=target, verify=False)
     assert not report.illegal and not report.fallbacks
+
+
+@pytest.mark.parametrize(
+    ("channels", "groups", "target", "left"),
+    [(64, 4, "rk3588", 1), (256, 32, "rk3588", 8), (64, 2, "rk3588", 2), (64, 64, "rk3588", 64), (64, 4, "rk3566", 4)],
+)
+def test_groups_are_joined_only_where_the_chip_pads_them(channels, groups, target, left):
+    n = Net((1, channels, 4, 4))
+    (conv,) = fused(n.model(n.conv(n.x, channels, channels, group=groups)), target=target)[0].graph.node
+    assert next(each.i for each in conv.attribute if each.name == "group") == left
+
+
+@pytest.mark.parametrize(
+    ("kernels", "target", "left"),
+    [((5, 9, 13), "rk3588", [5, 5, 5]), ((13, 5), "rk3588", [13, 5]), ((5, 9, 13), "nnie", [5, 9, 13])],
+)
+def test_a_large_pool_goes_on_from_an_earlier_one(kernels, target, left):
+    n = Net((1, 2, 16, 16))
+    source = n.model(n.Concat(*(pool(n, "MaxPool", k, 1, [k // 2] * 4) for k in kernels), axis=1))
+    *pools, _ = fused(source, target=target)[0].graph.node
+    assert [each.ints[0] for node in pools for each in node.attribute if each.name == "kernel_shape"] == left

@@ -9,6 +9,7 @@ opset, and built with whichever of the compiler's rules switched off that takes.
 from __future__ import annotations
 
 import argparse
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,7 @@ def main() -> None:
                     routes = routes or other_routes(path, options, opset)
                     row += cells(best([compilers.build(route, chip, insists=True) for route in routes]))
                 rows.append(row)
+                print(*row, sep=" | ", file=sys.stderr, flush=True)
     figures = ["On the CPU", "Kilocycles", "Traffic, KB"]
     others = [f"Other route: {figures[0].lower()}", *figures[1:]] * arguments.compare
     show_table(["Model", "Chip", "Fallbacks reported", *figures, *others], rows, left=2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from onnxrep.algebra import CostModel
 from onnxrep.errors import IllegalNodes
 from onnxrep.graph import Kept, Model
 from onnxrep.ops.activation import Activation
@@ -40,7 +41,8 @@ def lower(run: Run) -> None:
 
 
 def _lower(run: Run, driver: Driver) -> None:
-    while any(map(driver.context.target.objections, driver.model.graph.nodes)):
+    target = driver.context.target
+    while target.costs != CostModel() or any(map(target.objections, driver.model.graph.nodes)):
         steps = len(driver.steps)
         driver.run(run.select(lowerings()))
         if len(driver.steps) == steps:
