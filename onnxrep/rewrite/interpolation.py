@@ -53,8 +53,8 @@ def by_matrices(node: Node, new: Draft, scales: list[float]) -> Tensor:
     if x.rank != 4:
         raise Refusal("only an image is resized by matrices")
     rows, columns = map(partial(_matrix, resize), (x.shape or ())[2:], (node.output.shape or ())[2:], scales)
-    orders = (new.context.target.constraints("Transpose") or {}).get("orders", [_ROTATION])
-    if _ROTATION in orders:
+    turns = new.context.target.constraints("Transpose") or {}
+    if _ROTATION in turns.get("image_orders", turns.get("orders", [_ROTATION])):
         for matrix in (rows, columns):
             x = _mixed(new, new.op("Transpose", x, perm=_ROTATION), matrix)
         x = new.op("Transpose", x, perm=_ROTATION)

@@ -8,7 +8,7 @@ from onnxrep.graph import Node
 from onnxrep.graph.window import slice_windows
 from onnxrep.ops.resize import Resize
 from onnxrep.ops.traits import POOLS, REDUCTIONS, RESIZES
-from onnxrep.targets.constraints import WINDOWED, axis_of, constraint, reduced_axes
+from onnxrep.targets.constraints import WINDOWED, axis_of, constraint, order_of, reduced_axes
 from onnxrep.targets.geometry import axes_of, pooled_extent
 from onnxrep.targets.rearranging import is_between_images
 
@@ -54,6 +54,15 @@ def image_axes(node: Node, allowed: list[list[int]]) -> str | None:
     if node.inputs[0].rank != 4:
         return None
     return _among("axes are", reduced_axes(node) if node.op in REDUCTIONS else [axis_of(node)], allowed)
+
+
+@constraint(list[list[int]], ["Transpose"])
+def image_orders(node: Node, allowed: list[list[int]]) -> str | None:
+    """The compiler does a layer norm on the channels, so the Transposes around one cancel."""
+    neighbours = filter(None, (node.inputs[0].producer, *node.output.users))
+    if node.output.rank != 4 or any(each.op == "LayerNormalization" for each in neighbours):
+        return None
+    return _among("order is", order_of(node), allowed)
 
 
 @constraint(bool, POOLS)
