@@ -39,6 +39,8 @@ def suspects(graph: Graph) -> Iterator[Place]:
 def _can_narrow(tensor: Tensor, axis: int) -> bool:
     """Not so the bins of a YOLO's box distribution, of which the first has the weight zero."""
     producer, shape = tensor.producer, tensor.shape or ()
+    if producer and producer.op == "Transpose":
+        producer = producer.inputs[0].producer
     return len(shape) > 1 and shape[axis] != 1 and producer is not None and producer.op != "Softmax"
 
 
