@@ -77,6 +77,7 @@ _KINDS: dict[str, tuple[Test, str]] = {
         "pixel_range": _one_of(1, 255),
         "resample": _one_of(*RESAMPLINGS),
         "head": _one_of(*HEADS),
+        "head_layout": _one_of("rockchip"),
         "layout": _one_of(*LAYOUTS),
         "target": (_PATH, "a target's name or file"),
         "data images out_dir dump": (_PATH, "a path"),

@@ -40,6 +40,7 @@ class Options:
     cut_head: bool = False
     anchors: Sequence[float] | str | None = None
     head: str | None = None
+    head_layout: str | None = None
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
     swap_rb: bool = False
@@ -83,6 +84,7 @@ class Options:
             ("--trained-on-bgr", self.trained_on_bgr, fitting, is_fitted),
             ("--allow-illegal", self.allow_illegal, "--target", self.target is not None),
             ("--anchors", self.anchors is not None, "--cut-head", self.cut_head),
+            ("--head-layout", self.head_layout is not None, "--cut-head", self.cut_head),
             ("--head", self.head is not None, "--cut-head", self.cut_head),
         ):
             if is_given and not is_there:

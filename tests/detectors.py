@@ -23,7 +23,7 @@ def cells(stride):
     return np.stack(np.meshgrid(np.arange(WIDTH // stride), np.arange(HEIGHT // stride)), -1).astype(float)
 
 
-def anchored(net, form="squared", reach=(2, 2, 2), by_cell=False, implicit=False, shift=0.0, score=None):
+def anchored(net, form="squared", reach=(2, 2, 2), by_cell=False, implicit=False, shift=0.0, score=None, masks=0):
     """Each level's raw map, and its rows of centre, size, objectness and classes."""
     maps, levels, fields = [], [], 5 + CLASSES
     for (stride, x), anchors, span in zip(features(net), ANCHORS, reach):
@@ -36,33 +36,81 @@ def anchored(net, form="squared", reach=(2, 2, 2), by_cell=False, implicit=False
         xy = net.Mul(net.Add(net.Mul(net.Sigmoid(xy), float(span)), grid), float(stride))
         anchors = anchors if by_cell else anchors[:, None, None]
         wh = net.Mul(net.Pow(net.Sigmoid(wh), 2.0), 4 * anchors) if form == "squared" else net.Mul(net.Exp(wh), anchors)
+        scores, *weights = net.Split(scores, [fields - 4 - masks, masks], axis=-1, outputs=2) if masks else [scores]
         scores = net.Sigmoid(scores)
-        joined = net.Concat(xy, wh, score(scores) if score else scores, axis=-1)
+        joined = net.Concat(xy, wh, score(scores) if score else scores, *weights, axis=-1)
         levels.append(net.Reshape(joined, [0, -1, fields]))
     return maps, levels
 
 
-def anchor_free(net, bins=16, classes=CLASSES, joined=True):
+def flat(net, maps):
+    return net.Concat(*(net.Reshape(each, [0, 0, -1]) for each in maps), axis=2)
+
+
+CORNERS = np.concatenate([cells(stride).reshape(-1, 2) for stride in STRIDES]).T
+STEPS = np.concatenate([np.full(cells(stride).size // 2, float(stride)) for stride in STRIDES])
+
+
+def anchor_free(net, bins=16, classes=CLASSES, joined=True, origin=0.5, angle=None):
     """The raw maps, and YOLOv8's output. Older exports join each level's two maps first."""
     pairs = [(net.conv(x, 4, 4 * bins, 1), net.conv(x, 4, classes, 1)) for _, x in features(net)]
-
-    def flat(maps):
-        return net.Concat(*(net.Reshape(each, [0, 0, -1]) for each in maps), axis=2)
-
     if joined:
-        whole = flat(net.Concat(*pair, axis=1) for pair in pairs)
+        whole = flat(net, (net.Concat(*pair, axis=1) for pair in pairs))
         sides, scores = net.Split(whole, [4 * bins, classes], axis=1, outputs=2)
     else:
-        sides, scores = map(flat, zip(*pairs))
+        sides, scores = (flat(net, maps) for maps in zip(*pairs))
     if bins > 1:
         shares = net.Softmax(net.Transpose(net.Reshape(sides, [0, 4, bins, -1]), perm=[0, 2, 1, 3]), axis=1)
         sides = net.Reshape(net.Conv(shares, np.arange(float(bins)).reshape(1, -1, 1, 1)), [0, 4, -1])
-    centres = np.concatenate([cells(stride).reshape(-1, 2) for stride in STRIDES]).T + 0.5
-    strides = np.concatenate([np.full(cells(stride).size // 2, float(stride)) for stride in STRIDES])
     before, after = net.Split(sides, [2, 2], axis=1, outputs=2)
-    low, high = net.Sub(centres, before), net.Add(centres, after)
-    boxes = net.Mul(net.Concat(net.Div(net.Add(low, high), 2.0), net.Sub(high, low), axis=1), strides)
+    shift = net.Div(net.Sub(after, before), 2.0)
+    if angle:
+        (x, y), cos, sin = net.Split(shift, [1, 1], axis=1, outputs=2), net.Cos(angle), net.Sin(angle)
+        shift = net.Concat(net.Sub(net.Mul(x, cos), net.Mul(y, sin)), net.Add(net.Mul(x, sin), net.Mul(y, cos)), axis=1)
+    boxes = net.Mul(net.Concat(net.Add(shift, CORNERS + origin), net.Add(before, after), axis=1), STEPS)
     return [name for pair in pairs for name in pair], net.Concat(boxes, net.Sigmoid(scores), axis=1)
+
+
+def yolox(decoded=False, classes=CLASSES, batch=1):
+    net, levels = image_net(batch), []
+    for _, x in features(net):
+        scores, box, objectness = (net.conv(x, 4, count, 1) for count in (classes, 4, 1))
+        levels.append(net.Concat(box, net.Sigmoid(objectness), net.Sigmoid(scores), axis=1))
+    rows = net.Transpose(flat(net, levels), perm=[0, 2, 1])
+    if decoded:
+        xy, wh, scores = net.Split(rows, [2, 2, 1 + classes], axis=2, outputs=3)
+        steps = STEPS[:, None]
+        rows = net.Concat(net.Mul(net.Add(xy, CORNERS.T), steps), net.Mul(net.Exp(wh), steps), scores, axis=2)
+    return net.model(rows)
+
+
+def picodet(bins=8, joined=False, levels=3, classes=CLASSES):
+    """One convolution for each level, with the classes first. NanoDet joins all into one output."""
+    net, parts = image_net(), []
+    inputs = [x for _, x in features(net)]
+    for x in [*inputs, *([net.conv(inputs[-1], strides=[2, 2])] if levels == 4 else [])]:
+        scores, sides = net.Split(net.conv(x, 4, classes + 4 * bins, 1), [classes, 4 * bins], axis=1, outputs=2)
+        parts.append((net.Sigmoid(scores), sides))
+    groups = [[net.Concat(*pair, axis=1) for pair in parts]] if joined else [[x] for kind in zip(*parts) for x in kind]
+    return net.model(*(net.Transpose(flat(net, maps), perm=[0, 2, 1]) for maps in groups))
+
+
+def with_extra(kind, plain=False, values=3):
+    """Ultralytics' obb, pose or seg. YOLO26 has `plain` angles and offsets."""
+    net, others = image_net(), []
+    count = {"angle": 1, "keypoints": 6, "masks": 5}[kind]
+    extra = flat(net, [net.conv(x, 4, count, 1) for _, x in features(net)])
+    if kind == "angle" and not plain:
+        extra = net.Mul(net.Sub(net.Sigmoid(extra), 0.25), np.pi)
+    elif kind == "keypoints":
+        points = net.Reshape(extra, [0, count // values, values, -1])
+        xy, *seen = net.Split(points, [2, 1], axis=2, outputs=2) if values == 3 else [points]
+        xy = net.Mul(net.Add(xy, CORNERS + 0.5) if plain else net.Add(net.Mul(xy, 2.0), CORNERS), STEPS)
+        extra = net.Reshape(net.Concat(xy, *map(net.Sigmoid, seen), axis=2), [0, count, -1])
+    elif kind == "masks":
+        others = [net.silu(net.conv(net.x, 3, count, 4, strides=[4, 4], pads=[0] * 4))]
+    decoded = anchor_free(net, bins=4, angle=extra if kind == "angle" else None)[1]
+    return net.model(net.Concat(decoded, extra, axis=1), *others)
 
 
 def boxes_and_scores(net, rows):

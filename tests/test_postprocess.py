@@ -3,6 +3,7 @@
 import ctypes
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,22 @@ from graphs import run
 
 import onnxrep
 from onnxrep.graph import load
-from onnxrep.heads import Distribution, Exponential, Head, Level, Squared, c_header, decode
+from onnxrep.heads import Distribution, Exponential, Head, Level, Offset, Squared, c_header, candidates, decode
 from onnxrep.heads.boxes import Limits, select, suppress
+from onnxrep.heads.extras import Angle, Keypoints, Masks
 from onnxrep.runtime.images import ImageInput
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 SAMPLE = Path(__file__).parents[1] / "samples" / "yolov5_repvgg"
-DETECTION = np.dtype([("box", "f4", 4), ("score", "f4"), ("label", "i4"), ("order", "i4")])
+DETECTION = np.dtype(
+    [("box", "f4", 4), ("score", "f4"), ("label", "i4"), ("order", "i4"), ("angle", "f4"), ("at", "i4", 4)]
+)
+
+
+def levels(*roles):
+    return tuple(Level(tuple(f"{role}{i}" for role in roles), 8 << i) for i in range(2))
+
+
 ANCHORS = (((6.0, 9.0), (14.5, 8.0)), ((20.0, 31.0), (40.0, 25.0)))
 HEADS = {
     "squared": Squared(tuple(Level((f"p{i}",), 8 << i, ANCHORS[i], 2.0) for i in range(2)), 3),
@@ -25,6 +35,16 @@ HEADS = {
     "distribution": Distribution(tuple(Level((f"b{i}", f"c{i}"), 8 << i) for i in range(2)), 3, 16),
     "joined": Distribution(tuple(Level((f"p{i}",), 8 << i) for i in range(2)), 2, 16),
     "distances": Distribution(tuple(Level((f"b{i}", f"c{i}"), 8 << i) for i in range(2)), 2, 1),
+    "nanodet-plus": Distribution(levels("p"), 3, 8, origin=0.0, classes_first=True),
+    "offset": Offset(levels("b", "o", "c"), 3),
+    "offset joined": Offset(levels("p"), 3),
+    "oriented": Distribution(levels("b", "c", "e"), 3, 4, extra=Angle(1)),
+    "plain angle": Distribution(levels("b", "c", "e"), 3, 1, extra=Angle(1, False)),
+    "keypoints": Distribution(levels("b", "c", "e"), 3, 16, extra=Keypoints(6)),
+}
+HEADS["anchored masks"] = replace(HEADS["squared"], extra=Masks(2, "prototypes"))
+HEADS |= {
+    f"{kind} activated": replace(HEADS[kind], activated=True) for kind in ("squared", "distribution", "offset joined")
 }
 # Exposes the names, and counts the exponentials.
 PROBE = """
@@ -40,6 +60,10 @@ const char *output_name(int index) { return head_outputs[index]; }
 
 class Blob(ctypes.Structure):
     _fields_ = [("data", ctypes.c_void_p), ("width", ctypes.c_int), ("height", ctypes.c_int), ("stride", ctypes.c_int)]
+
+
+class Int8Blob(ctypes.Structure):
+    _fields_ = [*Blob._fields_[:3], ("scale", ctypes.c_float), ("zero", ctypes.c_int), ("interleaved", ctypes.c_int)]
 
 
 def compiled(header, folder):
@@ -75,24 +99,52 @@ def noise(head):
     for level, size in zip(head.levels, ((6, 10), (3, 5))):
         values = fixed_point(rng.normal(size=(head.channels(level), *size)) * 1.5)
         values[: 4 * (head.bins == 1)] = np.abs(values[: 4 * (head.bins == 1)])
-        maps |= zip(level.outputs, np.split(values, [head.first_class] * (len(level.outputs) - 1)))
+        if head.activated:
+            bounded = np.resize(head.bounded_fields, len(values))
+            values[bounded] = fixed_point(1 / (1 + np.exp(-values[bounded])))
+        ends = (4, 5) if head.form == "offset" else (head.box_fields, head.box_fields + head.classes)
+        maps |= zip(level.outputs, np.split(values, ends[: len(level.outputs) - 1]))
     return maps
 
 
 def assert_same_boxes(found, expected):
     assert found["label"].tolist() == expected.labels.tolist()
     np.testing.assert_allclose(found["score"], expected.scores, atol=1e-6)
-    np.testing.assert_allclose(found["box"], expected.corners, atol=1e-3, rtol=1e-5)
+    if found["angle"].any():
+        np.testing.assert_allclose(np.column_stack([found["box"], found["angle"]]), expected.extras, atol=1e-3)
+    else:
+        np.testing.assert_allclose(found["box"], expected.corners, atol=1e-3, rtol=1e-5)
+
+
+def in_python(head, maps, score):
+    boxes, scores, extras = candidates(head, maps)
+    return select(boxes, scores, Limits(score, 0.45, 1000, True), None, extras, isinstance(head.extra, Angle))
 
 
 @pytest.mark.parametrize("kind", HEADS)
-def test_each_form_at_both_row_strides(kind, tmp_path):
+def test_each_form_in_fixed_point_and_in_8_bits(kind, tmp_path):
     head = HEADS[kind]
     library, maps = compiled(c_header(head), tmp_path), noise(head)
     for alignment, score in ((16, 0.25), (32, 0.25), (16, 0), (32, 0.6)):
-        expected = select(*decode(head, maps), Limits(score, 0.45, 1000, best_class_only=True))
+        expected = in_python(head, maps, score)
         assert len(expected.scores) > 5
         assert_same_boxes(on_board(library, head, maps, alignment, score), expected)
+    for interleaved in (False, True):
+        buffers, blobs, rounded = [], [], {}
+        for name in head.outputs:
+            scale = np.float32(np.ptp(maps[name]) / 255)
+            zero = round(-128 - maps[name].min() / scale)
+            levels = (np.rint(maps[name] / scale) + zero).clip(-128, 127)
+            rounded[name] = (levels - zero) * scale
+            buffers.append(np.ascontiguousarray(levels.transpose(1, 2, 0) if interleaved else levels, np.int8))
+            blobs.append(
+                Int8Blob(buffers[-1].ctypes.data, *levels.shape[:0:-1], scale, zero, len(levels) * interleaved)
+            )
+        found, limits = np.zeros(1000, DETECTION), (ctypes.c_float(0.3), ctypes.c_float(0.45))
+        count = library.find_objects_int8(
+            (Int8Blob * len(blobs))(*blobs), *limits, ctypes.c_void_p(found.ctypes.data), 1000
+        )
+        assert_same_boxes(found[:count], in_python(head, rounded, 0.3))
 
 
 def test_the_sample_on_its_scenes(tmp_path):

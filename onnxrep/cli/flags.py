@@ -95,6 +95,9 @@ rewrite_flags = together(
         help="For a bare head: in pixels, finest level first; exp: in front for v3 and v4.",
     ),
     head_flag,
+    click.option(
+        "--head-layout", metavar="rockchip", help="Give the cut head the outputs that Rockchip's C demos read."
+    ),
     preprocessing_flags,
     click.option("--opset", type=int, metavar="N", help="Write the result at this opset, higher or lower."),
     click.option("--target", metavar="NAME|FILE.toml", help="Lower to what this chip accepts, such as nnie."),

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -76,9 +75,6 @@ class Distribution(Head):
     def is_valid(self) -> bool:
         is_ordered = self.classes_first is False or (self.classes_first is True and not self.extra)
         return super().is_valid() and not self.levels[0].anchors and self.origin in (0, 0.5) and is_ordered
-
-    def c_numbers(self) -> dict[str, Any]:
-        return {"HEAD_ORIGIN": float(self.origin)}
 
     def __str__(self) -> str:
         return super().__str__() + ", measured from the cells' corners" * (self.origin == 0)

@@ -120,10 +120,6 @@ class Head(ABC):
             and (self.extra is None or self.extra.is_valid())
         )
 
-    def c_numbers(self) -> dict[str, Any]:
-        """What the form defines in the C header."""
-        return {}
-
     def c_arrays(self) -> dict[str, list[Any]]:
         """What the form adds to the C header, by declaration."""
         return {}

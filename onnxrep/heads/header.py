@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from onnxrep.heads.extras import Angle
 from onnxrep.heads.head import FORMS, Head
 
 
@@ -18,6 +19,13 @@ def c_header(head: Head, blobs: Mapping[str, str] | None = None) -> str:
         "HEAD_ANCHORS_PER_LEVEL": len(levels[0].anchors),
         "HEAD_BINS": head.bins,
         "HEAD_CLASSES": head.classes,
+        "HEAD_FIELDS": head.field_count,
+        "HEAD_CLASSES_FIRST": int(head.first_class == 0),
+        "HEAD_ORIGIN": _literal(float(getattr(head, "origin", 0.5))),
+        "HEAD_ACTIVATED": int(head.activated),
+        "HEAD_EXTRA_FIELDS": head.extra.channels if head.extra else 0,
+        "HEAD_ORIENTED": int(isinstance(head.extra, Angle)),
+        "HEAD_ANGLE_SQUASHED": int(isinstance(head.extra, Angle) and head.extra.squashed),
     }
     names = head.names or [str(index) for index in range(head.classes)]
     outputs = [(blobs or {}).get(name, name) for name in head.outputs]

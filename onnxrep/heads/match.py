@@ -161,8 +161,8 @@ class Matcher:
 
     def _completions(self, head: Head, beside: list[tuple[str, ...]]) -> Iterator[Head]:
         """The scores follow the boxes in their map, or are in others of the same size, as YOLOX's are in two."""
-        most = 0 if head.levels[0].anchors else 1 + isinstance(head, WithObjectness)
-        for added in (each for count in range(most + 1) for each in permutations(beside, count)):
+        counts = (0,) if head.levels[0].anchors else (0, 1 + isinstance(head, WithObjectness))
+        for added in (each for count in counts for each in permutations(beside, count)):
             levels = tuple(
                 replace(level, outputs=(level.outputs[0], *(names[index] for names in added), *level.outputs[1:]))
                 for index, level in enumerate(head.levels)

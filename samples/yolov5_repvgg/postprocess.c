@@ -11,69 +11,126 @@
 #include <math.h>
 #include <stddef.h>
 
-#define ONE 4096.0f /* in 20.12 fixed point */
-#define IS_ANCHORED (HEAD_FORM != HEAD_DISTRIBUTION)
-#define CANDIDATES_PER_CELL (IS_ANCHORED ? HEAD_ANCHORS_PER_LEVEL : 1)
-#define FIRST_CLASS (IS_ANCHORED ? 5 : 4 * HEAD_BINS)
-#define OBJECTNESS 4
+#ifndef HEAD_FIELDS
+#error "the header was written by an older onnxrep; write it again"
+#endif
 
-/* One candidate's fields, which lie a plane apart. */
+#define ONE 4096.0f /* in 20.12 fixed point */
+#define PI 3.14159265f
+#define IS_ANCHORED (HEAD_ANCHORS_PER_LEVEL > 0)
+#define HAS_OBJECTNESS (HEAD_FORM != HEAD_DISTRIBUTION)
+#define CANDIDATES_PER_CELL (IS_ANCHORED ? HEAD_ANCHORS_PER_LEVEL : 1)
+
+/* A level's first output holds all of these, or else each has its own. Only anchors keep their extra fields inside. */
+#define SCORED_OUTPUTS (HEAD_OUTPUTS_PER_LEVEL - (HEAD_EXTRA_FIELDS > 0 && !IS_ANCHORED))
+#define IS_JOINED (SCORED_OUTPUTS == 1)
+#define BOX_CHANNEL (HEAD_CLASSES_FIRST ? HEAD_CLASSES : 0)
+#define OBJECTNESS_CHANNEL (IS_JOINED ? 4 : 0)
+#define CLASS_CHANNEL (!IS_JOINED || HEAD_CLASSES_FIRST ? 0 : HAS_OBJECTNESS ? 5 : 4 * HEAD_BINS)
+
+/* Either kind of blob. One of the two pointers is set, and steps count values. */
 typedef struct {
-    const int32_t *first;
-    ptrdiff_t step;
+    const int32_t *wide;
+    const int8_t *narrow;
+    int width, height;
+    ptrdiff_t channel_step, row_step, column_step;
+    float scale;
+    int zero_point;
+} map;
+
+/* One cell's channels, from a certain one on. */
+typedef struct {
+    const map *in;
+    ptrdiff_t first;
 } fields;
 
-static int32_t raw(fields from, int index) { return from.first[index * from.step]; }
-
-static float sigmoid(int32_t logit) { return 1.0f / (1.0f + expf(logit / -ONE)); }
-
-static fields fields_at(const nnie_blob *blob, int channel, int row, int column) {
-    ptrdiff_t row_step = blob->stride / (int)sizeof(int32_t), plane_step = row_step * blob->height;
-    return (fields){blob->data + channel * plane_step + row * row_step + column, plane_step};
+static fields fields_at(const map *in, int channel, int row, int column) {
+    return (fields){in, channel * in->channel_step + row * in->row_step + column * in->column_step};
 }
 
-/* A score is a product of sigmoids, so no logit below this can reach it. Most cells end at that integer comparison. */
-static int32_t least_logit(float score) {
+static int32_t raw(fields from, int index) {
+    ptrdiff_t at = from.first + index * from.in->channel_step;
+    return from.in->wide ? from.in->wide[at] : from.in->narrow[at];
+}
+
+static float value(fields from, int index) { return (raw(from, index) - from.in->zero_point) * from.in->scale; }
+
+static float sigmoid(float logit) { return 1.0f / (1.0f + expf(-logit)); }
+
+/* A field from 0 to 1, whose sigmoid the network may have taken already. */
+static float chance(fields from, int index) {
+    return HEAD_ACTIVATED ? fminf(fmaxf(value(from, index), 0.0f), 1.0f) : sigmoid(value(from, index));
+}
+
+/* A score is a product of chances, so no raw value below this can reach it. Most cells end at that comparison. */
+static int32_t least_raw(const map *in, float score) {
     if (score <= 0.0f) return INT32_MIN;
     score = fminf(score, 0.999f);
-    return (int32_t)floorf(logf(score / (1.0f - score)) * ONE) - 1;
+    float steps = floorf((HEAD_ACTIVATED ? score : logf(score / (1.0f - score))) / in->scale);
+    return (int32_t)fminf(fmaxf(steps, -1e9f), 1e9f) + in->zero_point - 1;
 }
 
+/* In input pixels. */
+typedef struct {
+    float x, y, width, height;
+} shape;
+
 #if IS_ANCHORED
-static float growth(int32_t logit) {
-    if (HEAD_FORM == HEAD_EXPONENTIAL) return expf(fminf(logit / ONE, 30.0f));
-    float doubled = 2.0f * sigmoid(logit);
+static float growth(fields box, int index) {
+    if (HEAD_FORM == HEAD_EXPONENTIAL) return expf(fminf(value(box, index), 30.0f));
+    float doubled = 2.0f * chance(box, index);
     return doubled * doubled;
 }
 
-static detection decode_box(fields box, int level, int anchor, int row, int column) {
-    float x = (column + 0.5f + (sigmoid(raw(box, 0)) - 0.5f) * head_reach[level]) * head_strides[level];
-    float y = (row + 0.5f + (sigmoid(raw(box, 1)) - 0.5f) * head_reach[level]) * head_strides[level];
-    float half_width = growth(raw(box, 2)) * head_anchors[level][anchor][0] / 2.0f;
-    float half_height = growth(raw(box, 3)) * head_anchors[level][anchor][1] / 2.0f;
-    return (detection){x - half_width, y - half_height, x + half_width, y + half_height, 0.0f, 0, 0};
+static shape decode_box(fields box, const detection *at) {
+    float reach = head_reach[at->level], stride = head_strides[at->level];
+    const float *anchor = head_anchors[at->level][at->anchor];
+    return (shape){(at->column + 0.5f + (chance(box, 0) - 0.5f) * reach) * stride,
+                   (at->row + 0.5f + (chance(box, 1) - 0.5f) * reach) * stride,
+                   growth(box, 2) * anchor[0], growth(box, 3) * anchor[1]};
+}
+#elif HAS_OBJECTNESS
+static shape decode_box(fields box, const detection *at) {
+    float stride = head_strides[at->level];
+    return (shape){(at->column + value(box, 0)) * stride, (at->row + value(box, 1)) * stride,
+                   expf(fminf(value(box, 2), 30.0f)) * stride, expf(fminf(value(box, 3), 30.0f)) * stride};
 }
 #else
 /* The mean of one side's distribution, in cells. */
 static float distance(fields box, int side) {
-    if (HEAD_BINS == 1) return raw(box, side) / ONE;
+    if (HEAD_BINS == 1) return value(box, side);
     float peak = -INFINITY, total = 0.0f, moment = 0.0f;
-    for (int bin = 0; bin < HEAD_BINS; bin++) peak = fmaxf(peak, raw(box, side * HEAD_BINS + bin) / ONE);
+    for (int bin = 0; bin < HEAD_BINS; bin++) peak = fmaxf(peak, value(box, side * HEAD_BINS + bin));
     for (int bin = 0; bin < HEAD_BINS; bin++) {
-        float weight = expf(raw(box, side * HEAD_BINS + bin) / ONE - peak);
+        float weight = expf(value(box, side * HEAD_BINS + bin) - peak);
         total += weight;
         moment += weight * bin;
     }
     return moment / total;
 }
 
-static detection decode_box(fields box, int level, int anchor, int row, int column) {
-    (void)anchor;
-    float x = column + 0.5f, y = row + 0.5f, stride = head_strides[level];
-    return (detection){(x - distance(box, 0)) * stride, (y - distance(box, 1)) * stride,
-                       (x + distance(box, 2)) * stride, (y + distance(box, 3)) * stride, 0.0f, 0, 0};
+static shape decode_box(fields box, const detection *at) {
+    float left = distance(box, 0), top = distance(box, 1), right = distance(box, 2), bottom = distance(box, 3);
+    float along = (right - left) / 2.0f, across = (bottom - top) / 2.0f, stride = head_strides[at->level];
+    float cosine = HEAD_ORIENTED ? cosf(at->angle) : 1.0f, sine = HEAD_ORIENTED ? sinf(at->angle) : 0.0f;
+    return (shape){(at->column + HEAD_ORIGIN + along * cosine - across * sine) * stride,
+                   (at->row + HEAD_ORIGIN + along * sine + across * cosine) * stride,
+                   (left + right) * stride, (top + bottom) * stride};
 }
 #endif
+
+/* Completes a detection that has its place. */
+static void locate(const map *maps, detection *item) {
+    if (HEAD_ORIENTED) {
+        float turn = value(fields_at(maps + HEAD_OUTPUTS_PER_LEVEL - 1, 0, item->row, item->column), 0);
+        item->angle = HEAD_ANGLE_SQUASHED ? (sigmoid(turn) - 0.25f) * PI : turn;
+    }
+    shape box = decode_box(fields_at(maps, item->anchor * HEAD_FIELDS + BOX_CHANNEL, item->row, item->column), item);
+    item->left = box.x - box.width / 2.0f;
+    item->top = box.y - box.height / 2.0f;
+    item->right = box.x + box.width / 2.0f;
+    item->bottom = box.y + box.height / 2.0f;
+}
 
 /* The best candidates so far, with the worst of them at the root. */
 typedef struct {
@@ -115,34 +172,55 @@ static void sort_best_first(heap best) {
     }
 }
 
-static void collect_level(const nnie_blob *blobs, int level, float min_score, heap *best, int *order) {
-    const int32_t least = least_logit(min_score);
+static void collect_level(const map *maps, int level, float min_score, heap *best, int *order) {
+    const map *object_map = maps + !IS_JOINED, *class_map = maps + SCORED_OUTPUTS - 1;
+    const int32_t least_object = least_raw(object_map, min_score), least_class = least_raw(class_map, min_score);
     for (int anchor = 0; anchor < CANDIDATES_PER_CELL; anchor++) {
-        int channel = anchor * (FIRST_CLASS + HEAD_CLASSES);
-        int class_channel = HEAD_OUTPUTS_PER_LEVEL == 1 ? channel + FIRST_CLASS : 0;
-        for (int row = 0; row < blobs->height; row++) {
-            for (int column = 0; column < blobs->width; column++) {
-                fields box = fields_at(blobs, channel, row, column);
-                if (IS_ANCHORED && raw(box, OBJECTNESS) < least) continue;
+        for (int row = 0; row < maps->height; row++) {
+            for (int column = 0; column < maps->width; column++) {
+                fields object = fields_at(object_map, anchor * HEAD_FIELDS + OBJECTNESS_CHANNEL, row, column);
+                if (HAS_OBJECTNESS && raw(object, 0) < least_object) continue;
 
-                fields classes = fields_at(blobs + HEAD_OUTPUTS_PER_LEVEL - 1, class_channel, row, column);
+                fields classes = fields_at(class_map, anchor * HEAD_FIELDS + CLASS_CHANNEL, row, column);
                 int label = 0;
                 for (int other = 1; other < HEAD_CLASSES; other++)
                     if (raw(classes, other) > raw(classes, label)) label = other;
-                if (raw(classes, label) < least) continue;
+                if (raw(classes, label) < least_class) continue;
 
-                float score = sigmoid(raw(classes, label)) * (IS_ANCHORED ? sigmoid(raw(box, OBJECTNESS)) : 1.0f);
+                float score = chance(classes, label) * (HAS_OBJECTNESS ? chance(object, 0) : 1.0f);
                 if (score < min_score) continue;
-                detection item = decode_box(box, level, anchor, row, column);
-                item.score = score;
-                item.label = label;
-                item.order = (*order)++;
+                detection item = {.score = score, .label = label, .order = (*order)++,
+                                  .level = level, .anchor = anchor, .row = row, .column = column};
+                locate(maps, &item);
                 offer(best, item);
             }
         }
     }
 }
 
+#if HEAD_ORIENTED
+/* The mean and the covariance of a box's area. */
+typedef struct {
+    double x, y, xx, yy, xy, determinant;
+} moments;
+
+static moments moments_of(const detection *box) {
+    double width = box->right - box->left, height = box->bottom - box->top, c = cos(box->angle), s = sin(box->angle);
+    double along = width * width / 12 + 1e-6, across = height * height / 12 + 1e-6;
+    return (moments){box->left + width / 2, box->top + height / 2, along * c * c + across * s * s,
+                     along * s * s + across * c * c, (along - across) * c * s, along * across};
+}
+
+/* By ProbIoU: 1 less the Hellinger distance between Gaussians of those moments. */
+static int overlap(const detection *first, const detection *second, float max_iou) {
+    moments a = moments_of(first), b = moments_of(second);
+    double x = a.x - b.x, y = a.y - b.y, xx = (a.xx + b.xx) / 2, yy = (a.yy + b.yy) / 2, xy = (a.xy + b.xy) / 2;
+    double determinant = fmax(xx * yy - xy * xy, 1e-12);
+    double apart = (yy * x * x - 2 * xy * x * y + xx * y * y) / determinant / 8;
+    double unlike = log(determinant / sqrt(a.determinant * b.determinant)) / 2;
+    return 1 - sqrt(-expm1(-fmax(apart + unlike, 0))) > max_iou;
+}
+#else
 static float area(const detection *box) { return (box->right - box->left) * (box->bottom - box->top); }
 
 static int overlap(const detection *a, const detection *b, float max_iou) {
@@ -150,6 +228,7 @@ static int overlap(const detection *a, const detection *b, float max_iou) {
     float height = fminf(a->bottom, b->bottom) - fmaxf(a->top, b->top);
     return width > 0.0f && height > 0.0f && width * height > max_iou * (area(a) + area(b) - width * height);
 }
+#endif
 
 static int suppress(detection *sorted, int count, float max_iou) {
     int kept = 0;
@@ -162,11 +241,34 @@ static int suppress(detection *sorted, int count, float max_iou) {
     return kept;
 }
 
-int find_objects(const nnie_blob *blobs, float min_score, float max_iou, detection *found, int capacity) {
+#define OUTPUTS (HEAD_LEVELS * HEAD_OUTPUTS_PER_LEVEL)
+
+static int find_in(const map *maps, float min_score, float max_iou, detection *found, int capacity) {
     heap best = {found, 0, capacity};
     int order = 0;
     for (int level = 0; level < HEAD_LEVELS; level++)
-        collect_level(blobs + level * HEAD_OUTPUTS_PER_LEVEL, level, min_score, &best, &order);
+        collect_level(maps + level * HEAD_OUTPUTS_PER_LEVEL, level, min_score, &best, &order);
     sort_best_first(best);
     return suppress(found, best.count, max_iou);
+}
+
+int find_objects(const nnie_blob *blobs, float min_score, float max_iou, detection *found, int capacity) {
+    map maps[OUTPUTS];
+    for (int index = 0; index < OUTPUTS; index++) {
+        nnie_blob blob = blobs[index];
+        ptrdiff_t row_step = blob.stride / (int)sizeof(int32_t);
+        maps[index] = (map){blob.data, NULL, blob.width, blob.height, row_step * blob.height, row_step, 1, 1 / ONE, 0};
+    }
+    return find_in(maps, min_score, max_iou, found, capacity);
+}
+
+int find_objects_int8(const int8_blob *blobs, float min_score, float max_iou, detection *found, int capacity) {
+    map maps[OUTPUTS];
+    for (int index = 0; index < OUTPUTS; index++) {
+        int8_blob blob = blobs[index];
+        ptrdiff_t cell = blob.interleaved ? blob.interleaved : 1, plane = blob.interleaved ? 1 : blob.width * blob.height;
+        maps[index] = (map){NULL, blob.data, blob.width, blob.height, plane, cell * blob.width, cell,
+                            blob.scale, blob.zero_point};
+    }
+    return find_in(maps, min_score, max_iou, found, capacity);
 }

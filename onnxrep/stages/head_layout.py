@@ -1,0 +1,107 @@
+"""Giving a cut head the outputs that the C demos of Rockchip's rknn_model_zoo read."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from onnxrep.errors import OnnxrepError
+from onnxrep.graph import Builder, Model, Tensor
+from onnxrep.heads import Distribution, Head, Offset, Squared
+from onnxrep.heads.extras import Masks
+from onnxrep.heads.find import UNKNOWN_FORM
+from onnxrep.rewrite.driver import Driver
+
+_DEMO_LEVELS = 3
+
+
+def lay_out(model: Model) -> None:
+    if (head := Head.recorded(model)) is None:
+        raise OnnxrepError(f"--head-layout needs the head's form, which is unknown because {UNKNOWN_FORM}")
+    if head.activated:
+        return
+    demo, new = _demo(head), Builder(model.graph)
+    old = {tensor.name: tensor for tensor in model.graph.outputs}
+    outputs, levels = [], []
+    for level in head.levels:
+        parts = _parts(new, head, [old.pop(name) for name in level.outputs])
+        outputs += [_named(model, tensor, f"{role}{level.stride}") for role, tensor in parts.items()]
+        levels.append(replace(level, outputs=tuple(tensor.name for role, tensor in parts.items() if role != "sum")))
+    laid = replace(head, levels=tuple(levels), activated=True)
+    if isinstance(laid, Distribution):
+        laid = replace(laid, classes_first=False)
+    if isinstance(head.extra, Masks):
+        outputs.append(_named(model, new.op("Identity", old.pop(head.extra.prototypes)), "prototypes"))
+        laid = replace(laid, extra=replace(head.extra, prototypes=outputs[-1].name))
+    _append(model, new)
+    Driver(model).end_at([*outputs, *old.values()])
+    model.record["head"] = laid.to_record()
+    model.notes.append(
+        f"The outputs are laid out for Rockchip's {demo} demo: {', '.join(each.name for each in outputs)}."
+    )
+    model.warnings += [
+        f"Rockchip's {demo} demo must be edited for this head: it {each}" for each in _gaps(head, bool(old))
+    ]
+
+
+def _demo(head: Head) -> str:
+    if isinstance(head, Distribution) and (head.extra is None or isinstance(head.extra, Masks)):
+        return "yolov8_seg" if head.extra else "yolov8"
+    if isinstance(head, Squared | Offset) and head.extra is None:
+        return "yolov5" if isinstance(head, Squared) else "yolox"
+    raise OnnxrepError(f"--head-layout rockchip has no layout for this head ({head}); --cut-head alone keeps it whole")
+
+
+def _gaps(head: Head, has_others: bool) -> list[str]:
+    assumptions = {
+        f"reads {_DEMO_LEVELS} levels, not {len(head.levels)}": len(head.levels) != _DEMO_LEVELS,
+        "takes a softmax over the bins, and this head gives plain distances": head.bins == 1,
+        "measures from a cell's middle, not from its corner": isinstance(head, Distribution) and head.origin == 0,
+        "counts the outputs, and the model has some that are no part of the head": has_others,
+    }
+    return [text for text, is_broken in assumptions.items() if is_broken]
+
+
+def _parts(new: Builder, head: Head, maps: list[Tensor]) -> dict[str, Tensor]:
+    """One level's outputs, in the demo's order."""
+    if isinstance(head, Squared):
+        return {"level": new.op("Sigmoid", *maps)}
+    masks = {"mask": new.op("Identity", maps.pop())} if head.extra else {}
+    if len(maps) == 1:
+        box = 4 * (head.bins or 1)
+        order = slice(None, None, 1 if head.first_class else -1)
+        maps = new.split(maps[0], [box, head.box_fields + head.classes - box][order])[order]
+    scores = [new.op("Sigmoid", each) for each in maps[1:]]
+    if isinstance(head, Offset):
+        return {"level": new.op("Concat", maps[0], *scores, axis=1)}
+    total = (
+        new.op("ReduceSum", *scores, axes=[1])
+        if new.opset < 13
+        else new.op("ReduceSum", *scores, np.array([1], np.int64))
+    )
+    total = (
+        new.op("Clip", total, min=0.0, max=1.0)
+        if new.opset < 11
+        else new.op("Clip", total, np.array(0.0), np.array(1.0))
+    )
+    return {"box": new.op("Identity", maps[0]), "score": scores[0], "sum": total} | masks
+
+
+def _named(model: Model, tensor: Tensor, name: str) -> Tensor:
+    tensor.name = model.tensor_names.fresh(name)
+    return tensor
+
+
+def _append(model: Model, new: Builder) -> None:
+    graph, known = model.graph, set(model.graph.tensors().values())
+    last = max(node.rank for node in graph.nodes)
+    for node in new.nodes:
+        node.link()
+        node.name, node.rank = model.node_names.fresh(f"head/{node.op}"), last
+        for tensor in (*node.inputs, *node.outputs):
+            if tensor not in known and tensor.name not in model.tensor_names.taken:
+                _named(model, tensor, f"{node.name}_{'input' if tensor.is_constant else 'output'}")
+            if tensor.is_constant:
+                graph.constants[tensor] = None
+    graph.nodes += new.nodes
