@@ -80,13 +80,14 @@ def test_ap50_is_cocos():
 @pytest.mark.parametrize(
     ("build", "other", "key", "value"),
     [
-        (yolox, lambda: onnxrep.fuse(yolox(), cut_head=True, std=255).model, "agreement_ap50", 1),
+        (picodet, lambda: onnxrep.fuse(picodet(), cut_head=True, std=255).model, "agreement_ap50", 1),
         (classifier, classifier, "same_top_class", 1),
         (restorer, restorer, "relative_error", 0),
     ],
 )
 def test_eval_without_labels(cli, photos, build, other, key, value):
     ran = cli("eval", build(), other(), "--data", photos, "--std", "255", "--json")
+    assert ran.status == 0, ran.err
     first, second = json.loads(ran.out)
     assert first["metrics"] == {key: None} and second["metrics"] == {key: pytest.approx(value, abs=0.02)}
     assert "5 samples" in cli("eval", build(), other(), "--data", photos, "--std", "255", "--html", "page.html").out
@@ -94,8 +95,8 @@ def test_eval_without_labels(cli, photos, build, other, key, value):
 
 def test_a_hidden_decoder_is_read_like_the_first_models(photos):
     with pytest.raises(OnnxrepError, match="--layout"):
-        onnxrep.detect(yolov8(origin=0.49), photos, pixel_range=1)
-    _, found = onnxrep.evaluate([yolov8(), yolov8(origin=0.49)], photos, pixel_range=1)
+        onnxrep.detect(yolov8(origin=0.4), photos, pixel_range=1)
+    _, found = onnxrep.evaluate([yolov8(), yolov8(origin=0.4)], photos, pixel_range=1)
     assert found.metrics["agreement_ap50"] > 0.97
 
 
