@@ -76,6 +76,8 @@ def verdict(model: onnx.ModelProto, feed: Feed) -> str:
         return "FAILED its own check"
     except onnxrep.OnnxrepError:
         return "refused"
+    if any(warning.startswith("Left out") for warning in fused.report.warnings):
+        return "FAILED its own check"
     if any("training mode" in note for note in fused.report.notes):
         return "turned into its inference form"
     done = "rewritten" if fused.report.rewrites else "not rewritten"

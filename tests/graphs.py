@@ -118,9 +118,10 @@ def assert_same(source, result, feed=None, tolerance=1e-4):
         np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * float(span))
 
 
-def fused(source, feed=None, **options):
+def fused(source, feed=None, left_out=False, **options):
     """The result and the report, once the result is seen to be valid and to compute what the source does."""
     result, report = onnxrep.fuse(source, **options)
+    assert any(warning.startswith("Left out") for warning in report.warnings) == left_out, report.warnings
     if all(info.type.tensor_type.HasField("shape") for info in source.graph.output):
         onnx.checker.check_model(result, full_check=True)
     assert_same(source, result, feed)

@@ -87,6 +87,12 @@ def test_an_integer_divisor_is_never_zero():
     assert onnxrep.verify(model, model).passed
 
 
+def test_a_step_is_not_varied():
+    net = Net((1, 64, 1), opset=17)
+    model = net.model(net.STFT(net.x, net.input("step", (), np.int64), "", np.array(16)))
+    assert onnxrep.verify(model, model).passed
+
+
 def test_a_fault_in_the_loader_is_a_mismatch(monkeypatch):
     net = Net()
     model = net.model(net.LeakyRelu(net.conv(net.x), alpha=0.2))
@@ -125,7 +131,7 @@ def stack_of_blocks(count):
 def test_a_faulty_built_in_rewrite_is_left_out_and_the_rest_is_kept(monkeypatch, options):
     source, ends = stack_of_blocks(5)
     spoiled_at(monkeypatch, lambda name: name == ends[2])
-    result, report = fused(source, **options)
+    result, report = fused(source, left_out=True, **options)
     assert report.check.passed and report.rewrites["merge-branches"] == 4 and ops(result)["Conv"] == 6
     (warning,) = report.warnings
     assert f"Left out merge-branches at {ends[2]!r}" in warning

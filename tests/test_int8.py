@@ -209,7 +209,7 @@ def test_the_check_catches_scales_that_do_not_cancel(monkeypatch):
 
     monkeypatch.setattr(channels, "_COMMUTING", ("Tanh",))
     net = Net()
-    _, report = fused(net.model(net.conv(net.Tanh(net.conv(net.x)))), int8_friendly=True)
+    _, report = fused(net.model(net.conv(net.Tanh(net.conv(net.x)))), left_out=True, int8_friendly=True)
     assert "Left out equalize-channels" in report.warnings[0] and not report.rewrites
 
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxrep.graph import FLOATS, Node, Tensor
-from onnxrep.ops.traits import COMPARISONS, MEASURING, MOVING, RESIZES, SUMS, VIEWS, WEIGHTED
+from onnxrep.graph import FLOATS, Model, Node, Tensor
+from onnxrep.graph.symbolic import INDEX_TYPES
+from onnxrep.ops.traits import COMPARISONS, ELEMENTWISE, MEASURING, MOVING, REDUCTIONS, RESIZES, SUMS, VIEWS, WEIGHTED
 
 FARTHEST = 1e9  # exporters write a bound past this for no bound
 _MARGIN = 0.05  # by which a value must pass a bound for a difference there to show
@@ -22,6 +23,13 @@ _KINKS = {
 }
 # Any generic input shows all that they do.
 _LINEAR = WEIGHTED | RESIZES | MOVING | VIEWS | MEASURING | {"BatchNormalization", "AveragePool", "GlobalAveragePool"}
+_TAKE_ANY_INTEGER = (ELEMENTWISE | MOVING | REDUCTIONS | MEASURING | {"CumSum"}) - {
+    "Div",
+    "Mod",
+    "Tile",
+    "Expand",
+    "Pad",
+}
 
 
 class Bend(NamedTuple):
@@ -61,6 +69,25 @@ def meets_inputs(nodes: Iterable[Node]) -> bool:
 def bends_of(nodes: Iterable[Node]) -> list[Bend]:
     found = (bend for node in nodes if node.outputs and not node.output.is_constant for bend in _bends(node))
     return list(dict.fromkeys(found))
+
+
+def settings_in(model: Model) -> set[Tensor]:
+    """The tensors behind an operator's sizes, steps or divisors. onnxruntime may die of an extreme one."""
+    pending = [t for graph in model.graphs() for node in graph.nodes for t in _settings(node) if not t.is_constant]
+    found = set(pending)
+    for tensor in pending:
+        if tensor.producer and tensor.producer.op not in MEASURING:
+            pending += (earlier := set(tensor.producer.reads) - found)
+            found |= earlier
+    return found
+
+
+def _settings(node: Node) -> list[Tensor]:
+    if node.op in RESIZES or node.op == "Range":
+        return node.inputs[node.op != "Range" :]
+    if node.op in _TAKE_ANY_INTEGER:
+        return []
+    return [tensor for tensor in node.inputs[node.op in ("Div", "Mod") :] if tensor.dtype in INDEX_TYPES]
 
 
 def compared_numbers(nodes: Iterable[Node]) -> list[float]:

@@ -19,28 +19,25 @@ _FURTHER: tuple[Callable[[np.ndarray], np.ndarray], ...] = (
     lambda u: 2e6 * u - 1e6,
 )
 _FEW_VALUES, _DRAWS_OF_FEW = 256, 8
-_MOST_NUMBERS, _LARGEST_INTEGER = 8, 4096  # an integer may be a size or a number of turns
+_MOST_NUMBERS, _LARGEST_INTEGER = 8, 4096
 
 
 def extreme_feeds(feed: Feed, inputs: Inputs, watch: Watch, is_complete: Callable[[], bool]) -> Iterator[Feed]:
     """Of the shapes of an ordinary feed. The arrays that the user gave stay as they are."""
     given = inputs.given_names(feed)
     free = {name: value for name, value in feed.items() if isinstance(value, np.ndarray) and name not in given}
-    floats = {n: a for n, a in free.items() if a.dtype.kind == "f" and (a.size > 8 or not watch.computes_sizes)}
-    whole = {name: value for name, value in free.items() if value.dtype.kind in "biu"}
+    floats = {n: a for n, a in free.items() if a.dtype.kind == "f" and (a.size > 8 or n not in watch.settings)}
+    whole = {name: value for name, value in free.items() if value.dtype.kind in "biu" and name not in watch.settings}
     if not floats and not whole:
         return
     rng = np.random.default_rng(2)
-    lowest = int(watch.divides_integers)  # onnxruntime dies dividing by zero
 
     def drawn(spread: Callable[[np.ndarray], np.ndarray]) -> Feed:
         values = {
             n: spread(np.asarray(rng.random(a.shape, np.float32))) * inputs.scales.get(n, 1) for n, a in floats.items()
         }
         for name, value in whole.items():
-            values[name] = rng.integers(
-                lowest * (value.dtype != bool), 256 if value.dtype == np.uint8 else 2, value.shape
-            )
+            values[name] = rng.integers(0, 256 if value.dtype == np.uint8 else 2, value.shape)
         return _with(feed, values)
 
     def filled(arrays: Mapping[str, np.ndarray], number: float) -> Feed:
@@ -52,10 +49,10 @@ def extreme_feeds(feed: Feed, inputs: Inputs, watch: Watch, is_complete: Callabl
         yield drawn(spread)
 
     def further() -> Iterator[Feed]:
-        yield from (filled(whole, number) for number in range(lowest, 2) if whole)
+        yield from (filled(whole, number) for number in (0, 1) if whole)
         yield from map(drawn, _FURTHER)
         for number in (each + step for each in watch.numbers[:_MOST_NUMBERS] for step in (0, 1, -1)):
-            if whole and number % 1 == 0 and abs(number) <= _LARGEST_INTEGER and (number or not lowest):
+            if whole and number % 1 == 0 and abs(number) <= _LARGEST_INTEGER:
                 yield filled(whole, number)
             if floats:
                 yield filled(floats, number)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from onnx import FunctionProto, TensorProto
 
-from onnxrep.check.bends import Bend, bends_of, compared_numbers
+from onnxrep.check.bends import Bend, bends_of, compared_numbers, settings_in
 from onnxrep.check.compare import HALF_TOLERANCE, SIGMOID_JITTER, SINGLE_TOLERANCE
 from onnxrep.graph import FLOATS, Model, Node
 from onnxrep.graph.storage import NUMPY_TYPES
-from onnxrep.ops.traits import DISCONTINUOUS, RANDOM, RESIZES
+from onnxrep.ops.traits import DISCONTINUOUS, RANDOM
 
 _MOST_PROBES, _LARGEST_WHOLE = 2048, 1 << 16
 _MOST_PROBED_BYTES = 2 << 30
@@ -34,8 +34,7 @@ class Watch:
     bends: list[Bend] = field(default_factory=list)  # where they differ
     numbers: list[float] = field(default_factory=list)  # that comparisons hold values against
     has_branches: bool = False
-    computes_sizes: bool = False  # from floats, so that a small float input may be a scale
-    divides_integers: bool = False
+    settings: set[str] = field(default_factory=set)  # inputs that may be a size, a step or a divisor
 
     def reach(self, models: Sequence[Model], differing: Iterable[Node]) -> None:
         """Ask for the inputs that exercise these nodes, and what feeds them."""
@@ -45,14 +44,12 @@ class Watch:
         self.bends = bends_of(dict.fromkeys([*nodes, *producers]))
         every = [node for model in models for graph in model.graphs() for node in graph.nodes]
         self.numbers, self.has_branches = compared_numbers(every), any(node.op == "If" for node in every)
-        self.computes_sizes = any(map(_may_size_by_floats, every))
-        divisors = (node.inputs[1] for node in every if node.op in ("Div", "Mod"))
-        self.divides_integers = any(t.dtype not in FLOATS and not t.is_constant for t in divisors)
-
-
-def _may_size_by_floats(node: Node) -> bool:
-    settings = node.inputs[1:] if node.op in RESIZES else node.inputs if node.op == "Range" else ()
-    return _truncates(node) or any(t.dtype in FLOATS and not t.is_constant for t in settings)
+        names = [tensor.name for tensor in models[0].graph.inputs]
+        for model in models:
+            found, inputs = settings_in(model), zip(model.graph.inputs, names)
+            self.settings |= {
+                tensor.name if tensor.name in names else name for tensor, name in inputs if tensor in found
+            }
 
 
 def _truncates(node: Node) -> bool:
