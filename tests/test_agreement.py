@@ -59,7 +59,7 @@ def test_a_detector_by_its_boxes_cut_or_not(build):
     model = load(build())
     baseline, run = Baseline(model, SAMPLES), in_onnxruntime(model)
     same = baseline.agreement(load(onnxrep.fuse(build(), cut_head=True).model))
-    assert (same.measure, same.samples) == ("AP50", 5) and same.boxes and same.value > 0.97
+    assert (same.measure, same.samples) == ("AP50", 5) and same.boxes and same.value > 0.999
     assert baseline.agreement(lambda batch: run(batch[..., ::-1] * 3)).value < same.value - 0.1
     assert baseline.agreement(lambda batch: [each * np.nan for each in run(batch).values()]).value == 0
 
@@ -89,7 +89,7 @@ def test_eval_without_labels(cli, photos, build, other, key, value):
     ran = cli("eval", build(), other(), "--data", photos, "--std", "255", "--json")
     assert ran.status == 0, ran.err
     first, second = json.loads(ran.out)
-    assert first["metrics"] == {key: None} and second["metrics"] == {key: pytest.approx(value, abs=0.02)}
+    assert first["metrics"] == {key: None} and second["metrics"] == {key: pytest.approx(value, abs=1e-3)}
     assert "5 samples" in cli("eval", build(), other(), "--data", photos, "--std", "255", "--html", "page.html").out
 
 

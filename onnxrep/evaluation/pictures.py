@@ -58,16 +58,13 @@ def detect(
         network.see([(path, None) for path in paths], reader.outputs, network.fit(), "detect"), paths
     ):
         boxes = reader.read(seen.outputs, seen.place, network.batch, limits, labels).on_image(seen.placement, seen.size)
-        detections = []
+        boxes, detections = boxes.with_area(), []
         for index, (corners, value, label) in enumerate(zip(*(values.tolist() for values in boxes[:3]))):
-            if corners[0] < corners[2] and corners[1] < corners[3]:  # or else it lies in the letterbox's border
-                name = names[label] if label < len(names) else str(label)
-                more = (
-                    {}
-                    if boxes.extras is None
-                    else shapes(reader.extra, boxes.extras[index], corners, seen, network.size)
-                )
-                detections.append(Detection(label, name, value, tuple(corners), **more))
+            name = names[label] if label < len(names) else str(label)
+            more = (
+                {} if boxes.extras is None else shapes(reader.extra, boxes.extras[index], corners, seen, network.size)
+            )
+            detections.append(Detection(label, name, value, tuple(corners), **more))
         if targets:
             _draw(path, detections, targets[path])
         pictures.append(Picture(str(path), detections, str(targets[path]) if targets else None))

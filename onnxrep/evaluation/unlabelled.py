@@ -78,7 +78,7 @@ class _Viewer:
             found = (
                 (reader.read(seen.outputs, seen.place, self.network.batch, LIMITS, None), seen) for seen in self._see()
             )
-            return [boxes.on_image(seen.placement, seen.size) for boxes, seen in found]
+            return [boxes.on_image(seen.placement, seen.size).with_area() for boxes, seen in found]
         return [top_class(each[self.names[0]]) for each in self.outputs()] if self.is_classifier else []
 
     def result(self, found: Agreement, value: float | None) -> Evaluation:

@@ -31,6 +31,10 @@ class Boxes(NamedTuple):
         corners = (self.corners - (placement.left, placement.top) * 2) / ((placement.scale_x, placement.scale_y) * 2)
         return self._replace(corners=corners.clip(0, size * 2))
 
+    def with_area(self) -> Boxes:
+        """On an image, this leaves out those that lie in the letterbox's border."""
+        return self.only((self.corners[:, :2] < self.corners[:, 2:]).all(axis=1))
+
 
 @dataclass(frozen=True)
 class Limits:
