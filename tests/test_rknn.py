@@ -14,6 +14,7 @@ from onnxrep.export.rknn import environment, export, files, noise
 from onnxrep.export.rknn.feeding import pixels_of
 from onnxrep.export.rknn.samples import share_samples
 from onnxrep.graph import load
+from onnxrep.report import Int8
 
 SAMPLE = Path(__file__).parent.parent / "samples/yolov5_repvgg"
 MEAN, STD = np.float32([120, 60, 20]), np.float32([70, 40, 100])
@@ -138,6 +139,30 @@ def test_wide_tensors_keep_what_8_bits_would_lose(toolkit, chip, wide_type):
     assert types == ["INT8", wide_type, wide_type, "INT8"] and errors[1] < errors[0] / 3
 
 
+def test_the_fits_wide_tensors_reach_the_compiler(builds, photos, tmp_path, monkeypatch):
+    def naming_the_output(model, options, pipeline=export.run_pipeline):
+        outcome = pipeline(model, options)
+        outcome.report.int8 = Int8([outcome.model.graph.outputs[0].name])
+        return outcome
+
+    monkeypatch.setattr(export, "run_pipeline", naming_the_output)
+    model = small()
+    model.graph.output[0].name = model.graph.node[-1].output[0] = '12: "it\'s" #é'
+    result = onnxrep.export_rknn(model, tmp_path / "a.rknn", target="rk3588", calibrate=photos, int8=True)
+    assert [layer.dtype for layer in result.table.layers if layer.kind.startswith("Conv")] == ["INT8", "FLOAT16"]
+    assert result.wide_tensors == [model.graph.output[0].name] and result.agreement.value < 0.05
+
+
+@pytest.mark.parametrize("kind", ["grey", "half", "two inputs", "rows"])
+def test_other_inputs_build_and_agree(builds, tmp_path, kind):
+    shape = {"grey": (1, 1, 16, 16), "rows": (1, 12, 16)}.get(kind, (1, 3, 16, 16))
+    net = Net(shape, dtype=np.float16 if kind == "half" else np.float32)
+    x = net.Sub(net.x, net.input("other", shape)) if kind == "two inputs" else net.x
+    model = net.model(net.conv(x, shape[1], 8, rank=len(shape) - 2))
+    result = onnxrep.export_rknn(model, tmp_path / "a.rknn", target="rk3576")
+    assert bool(result.pixels) == (kind in ("grey", "half")) and result.agreement.value < 0.01
+
+
 def test_only_its_own_files_are_replaced(builds, cli, toolkit):
     Path("theirs.rknn").write_bytes(theirs := toolkit.build(small(), "rk3588").content)
     for name in ("theirs.rknn", "model1.onnx"):
@@ -168,6 +193,16 @@ def test_no_copy_of_a_calibrating_sample_is_held_out():
     shares, _ = share_samples(model, options, pixels_of(model, options, False), False)
     parts = [{each.tobytes() for each in part} for part in (shares.calibrating, shares.held_out)]
     assert list(map(len, parts)) == [6, 2] and set.isdisjoint(*parts)
+
+
+def test_images_are_stretched_and_swapped_by_the_flags_of_fuse(builds, tmp_path):
+    (folder := tmp_path / "wide").mkdir()
+    for red in (200, 250):
+        Image.new("RGB", (64, 16), (red, 0, 0)).save(folder / f"{red}.png")
+    options = {"target": "rk3588", "calibrate": folder, "stretch": True, "trained_on_bgr": True}
+    result = onnxrep.export_rknn(small(), tmp_path / "a.rknn", **options)
+    ((levels,),) = builds[0][0]
+    assert result.pixels.swap and levels[0, 0].min() >= 200 and not levels[0, 1:].any()
 
 
 def test_an_absent_toolkit_gets_one_line(cli, monkeypatch, tmp_path):

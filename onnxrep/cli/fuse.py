@@ -64,5 +64,6 @@ def _build_script(output: str | None, options: dict[str, Any]) -> list[str]:
     if output is None or options["target"] is None:
         return []
     from onnxrep.export.sophgo import build_script
+    from onnxrep.options import Options
 
-    return build_script(output, options["target"], options["calibrate"])
+    return build_script(output, Options(**options))

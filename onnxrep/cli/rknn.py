@@ -32,7 +32,7 @@ def _set_up(ctx: click.Context, flag: click.Parameter, is_given: bool) -> None:
     callback=_set_up,
     help="Install Rockchip's toolkit in an environment of its own, and exit.",
 )
-@click.option("--bgr", is_flag=True, help="The network was trained on BGR images.")
+@click.option("--bgr", is_flag=True, help="The network was trained on BGR images. The board still feeds RGB.")
 @rewrite_flags
 @output_flags
 def command(source: str, output: str, as_json: bool, quiet: bool, verbose: bool, **options: Any) -> None:

@@ -11,17 +11,22 @@ from onnxrep.errors import OnnxrepError
 from onnxrep.export.chips import chip_of
 from onnxrep.graph import Model, load
 from onnxrep.graph.read import closing_models
-from onnxrep.options import StrPath
-from onnxrep.runtime.images import LETTERBOX_GREY, ImageInput, usual_fit
+from onnxrep.options import Options, StrPath
+from onnxrep.runtime.images import LETTERBOX_GREY, Fit, ImageInput, usual_fit
 from onnxrep.runtime.response import require_plausible_range
 
 CHIPS = r"bm\d{4}[a-z]?"
 MOST_SAMPLES = 100
+_FITS = {
+    "letterbox": ("--keep_aspect_ratio", "--pad_value", str(LETTERBOX_GREY)),
+    "crop": ("--keep_aspect_ratio", "--keep_ratio_mode", "short_side_scale"),
+    "stretch": (),
+}
 
 
-def build_script(model: StrPath, target: StrPath, calibrate: StrPath | None = None) -> list[str]:
+def build_script(model: StrPath, options: Options) -> list[str]:
     """Lines for a POSIX shell, with comments. There are none for a target that is not Sophgo's."""
-    if not (chip := chip_of(target, CHIPS)) or not os.path.isfile(model):
+    if not (chip := options.target and chip_of(options.target, CHIPS)) or not os.path.isfile(model):
         return []
     with closing_models():
         loaded = load(model)
@@ -29,12 +34,13 @@ def build_script(model: StrPath, target: StrPath, calibrate: StrPath | None = No
             form = _image_input(loaded)
         except OnnxrepError as doubt:
             return [f"# No commands for tpu-mlir: {doubt}"]
-        pixels = _pixel_flags(form, loaded) if form else []
+        form = form and form.swapped(options.trained_on_bgr)
+        pixels = _pixel_flags(form, usual_fit(loaded, options.stretch)) if form else []
     # tpu-mlir hands the names of its own files to a shell unquoted, so they are one plain word.
     name = re.sub(r"[^A-Za-z0-9_]+", "_", Path(model).stem).strip("_")[:60] or "model"
     if form is None:
         advice, samples = "SAMPLES is the full path of a list of .npz files, one input each", '--data_list "$SAMPLES"'
-    elif calibrate and os.path.isdir(calibrate):
+    elif isinstance(calibrate := options.calibrate, str | os.PathLike) and os.path.isdir(calibrate):
         advice, samples = f"it is fed {form}", shlex.join(["--dataset", os.path.abspath(calibrate)])
     else:
         advice, samples = f"IMAGES is the full path of a folder of images, fed at {form}", '--dataset "$IMAGES"'
@@ -61,14 +67,12 @@ def _image_input(model: Model) -> ImageInput | None:
     return form
 
 
-def _pixel_flags(form: ImageInput, model: Model) -> list[str]:
+def _pixel_flags(form: ImageInput, fit: Fit) -> list[str]:
     """Its defaults are BGR of 0 to 255, stretched. Any mean is in the model already."""
     colours = "gray" if form.channels == 1 else "bgr" if form.steps.swap_rb else "rgb"
     scales = ",".join([f"{1 / form.steps.std[0]:.9g}"] * form.channels)
-    is_cropped = usual_fit(model) == "crop"
     return [
         *("--pixel_format", colours, "--mean", ",".join("0" * form.channels), "--scale", scales),
         *("--channel_format", "nhwc") * form.channels_last,
-        "--keep_aspect_ratio",
-        *(("--keep_ratio_mode", "short_side_scale") if is_cropped else ("--pad_value", str(LETTERBOX_GREY))),
+        *_FITS[fit],
     ]

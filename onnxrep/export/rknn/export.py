@@ -32,7 +32,8 @@ from onnxrep.targets.read import BUILT_IN
 CHIPS = r"(rk|rv)\d{4}[a-z]?"
 MOST_FP16_ERROR = 0.1  # of the outputs' spread; rounding gives far less, and an overflow or a wrong layer more
 RUINED = 0.25  # a loss of agreement
-PREPARING: dict[str, Any] = {"crop": None, "resample": None}  # which is done here, for the fit and the compiler alike
+# Samples are prepared here, for a fit and the compiler alike.
+PREPARING: dict[str, Any] = {"crop": None, "resample": None, "stretch": False}
 FITTING: dict[str, Any] = dict.fromkeys(("relu", "int8", "int8_friendly"), False)
 FITTING |= dict.fromkeys(("calibrate", "max_drift", "budget"))
 
@@ -63,7 +64,8 @@ def export_rknn(
 
     The other options are those of `fuse`, and `target` is needed. Nothing is written if an error is raised.
     """
-    require_kinds(bgr=bgr, calibrate=calibrate)
+    require_kinds(bgr=bgr, trained_on_bgr=options.get("trained_on_bgr"), calibrate=calibrate)
+    bgr = options.pop("trained_on_bgr", False) or bgr
     asked, fits = _options(options, calibrate)
     chip = _chip(asked)
     files.require_model_path(output)

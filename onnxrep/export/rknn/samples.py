@@ -14,12 +14,13 @@ from onnxrep.export.rknn.feeding import Pixels
 from onnxrep.graph import Model
 from onnxrep.options import Options
 from onnxrep.progress import track
-from onnxrep.runtime.calibration import calibration_samples
+from onnxrep.runtime.calibration import samples_for
 from onnxrep.runtime.images import ImageSamples
 from onnxrep.runtime.pixels import Preprocessing
 
 MOST_CALIBRATING, MOST_HELD_OUT = 100, 100
 MOST_FITTING_BYTES = 3 << 29
+FITTED = {"letterbox": "letterboxed", "crop": "cropped", "stretch": "stretched"}
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,13 @@ class Shares:
 
 def share_samples(model: Model, options: Options, pixels: Pixels | None, fits: bool) -> tuple[Shares, Pixels | None]:
     """Also the pixels, or None if the samples are an array that shows the input to take other numbers."""
-    assert options.calibrate is not None
     stated, said = Preprocessing.asked(options), len(model.notes)
-    source = calibration_samples(options.calibrate, model, stated, options.crop, options.resample)
+    source = samples_for(options, model, stated)
     if pixels and isinstance(source, ImageSamples):
         source.form = replace(source.form, steps=pixels.source_steps)
-        model.notes[said:] = [f"The images of --calibrate reached the network at {source.form}."]
+        model.notes[said:] = [
+            f"The images of --calibrate were {FITTED[source.fit]}, and reached the network at {source.form}."
+        ]
     elif pixels and not pixels.can_give(source):
         if stated or pixels.swap or Preprocessing.recorded(model):
             raise OnnxrepError(
