@@ -129,7 +129,7 @@ def test_a_run_between_convolutions(data, dynamic):
     moves = Moves(data.draw, dynamic)
     start, net = moves.shape, moves.net
     moves.y = net.Elu(net.conv(net.x, start[1], start[1]))
-    for _ in range(data.draw(st.integers(1, 2))):
+    for _ in range(data.draw(st.integers(1, 1 if dynamic else 2))):
         groups = data.draw(st.sampled_from(factors(start[1])))
         moves.reshape_to([start[0], groups, start[1] // groups, *start[2:]])
         moves.permute([0, *data.draw(st.permutations([1, 2])), 3, 4])

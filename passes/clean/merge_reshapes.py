@@ -26,8 +26,9 @@ def merge_reshapes(node: Node, new: Draft) -> Tensor | None:
     if first is None or first.op not in STRIDED_OPS or node.output.kept:
         return None
     best: tuple[int, Tensor, list[Step]] | None = None
+    rank = node.output.rank
     for run in runs_into(node.output, shortest=2, shared=True):
-        steps = shortest(run)
+        steps = shortest(run) if run.private > 1 or run.layout.keeps_order or run.source.rank == rank else None
         # One node that reads from further up gains nothing alone, but frees what is shared once all its readers do.
         if steps is not None and len(steps) < max(run.private, 2):
             saved = run.private - len(steps)

@@ -37,9 +37,9 @@ def lower_shuffles(node: Node, new: Draft) -> Tensor | None:
         return _picking_itself(node, new)
     if node.output.rank != 4:
         return None
-    for run in reversed(list(runs_into(node.output, shared=True))):
+    for run in reversed(list(runs_into(node.output, shared=True, rank=4))):
         x, ops = run.source, {each.op for each in run.nodes}
-        if x.rank != 4 or ops.isdisjoint(_SHUFFLING) or not any(map(new.context.target.objections, run.nodes)):
+        if ops.isdisjoint(_SHUFFLING) or not any(map(new.context.target.objections, run.nodes)):
             continue
         if run.layout.is_identity:
             return x

@@ -39,6 +39,8 @@ class Layout(NamedTuple):
 
     def axes(self) -> list[list[Loop]]:
         """The loops that make up each axis."""
+        if self.is_identity:
+            return [[Loop(size, stride)] * (size != 1) for size, stride in zip(self.sizes, strides_of(self.sizes))]
         rest, axes = list(self.loops), []
         for size in reversed(self.sizes):
             axis: list[Loop] = []
@@ -106,7 +108,7 @@ def quotient(size: Dim, divisor: Dim) -> Dim | None:
     """None unless it is whole at every size."""
     if isinstance(size, int) and isinstance(divisor, int):
         return None if size % divisor else size // divisor
-    return exact_quotient(size, divisor)
+    return 1 if size == divisor else size if divisor == 1 else exact_quotient(size, divisor)
 
 
 def strides_of(sizes: Sizes) -> list[Dim]:

@@ -26,7 +26,7 @@ _DATA_OPS = MOVING | _OVERWRITING
 # Piecewise linear in the sizes, so a size beyond their constants shows how they act at every larger one.
 _SIZE_OPS = _DATA_OPS | MEASURING | {"Neg", "Cast", "Range", "ConstantOfShape", "Equal", "Less", "Greater"}
 _MOST_NODES, _MOST_SOURCES, _MOST_ELEMENTS, _MOST_WORK, _LONGEST_PROBE = 8192, 12, 1 << 26, 1 << 30, 4096
-_FIRST_TAG, _DEEPEST_MASK, _MOST_VIEWS = 1 << 20, 4, 4
+_FIRST_TAG, _DEEPEST_MASK, _MOST_VIEWS = 1 << 20, 4, 6
 
 
 class Found(NamedTuple):
@@ -54,14 +54,17 @@ def probe(target: Tensor, axis: int, keeps_sizes: bool = False) -> tuple[Tensor,
 
 
 def _is_steered(tensor: Tensor) -> bool:
-    """Whether more than a strided view leads to it."""
+    """Whether more than a strided view leads to it. Two shuffles in a row may be no such view."""
+    transposes = 0
     for _ in range(_MOST_VIEWS):
         node = tensor.producer
         if node is None or node.op == "Add":
             return bool(node and any(map(_follows_from_sizes, node.inputs)))
         if node.op not in RESHAPES and node.op not in ("Transpose", "Slice"):
             return node.op in ("ScatterND", "Concat", "Where", "Gather", "Pad")
-        tensor = node.inputs[0]
+        tensor, transposes = node.inputs[0], transposes + (node.op == "Transpose")
+        if transposes > 1 and tensor.size:
+            return True
     return False
 
 
@@ -123,6 +126,8 @@ def _sizes_allow(source: Tensor, target: Tensor, axis: int, nodes: Sequence[Node
 
 def _constant(size: Dim) -> int | None:
     """Its one value wherever no size is 0, as that of `min(h, 1)`."""
+    if isinstance(size, int):
+        return size
     values = {size_at(size, dict.fromkeys(names_in(size), n)) for n in (1, 1 << 20)}
     return values.pop() if values == {lowest(size, least=1)} else None
 

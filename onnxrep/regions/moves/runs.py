@@ -43,8 +43,8 @@ class Run(NamedTuple):
         return list(found)[::-1]
 
 
-def runs_into(end: Tensor, shortest: int = 1, shared: bool = False) -> Iterator[Run]:
-    """Ever longer runs that end in a tensor. Unless `shared`, nothing else reads what lies within them."""
+def runs_into(end: Tensor, shortest: int = 1, shared: bool = False, rank: int | None = None) -> Iterator[Run]:
+    """Ever longer runs into a tensor, from a source of this rank or any. Unless `shared`, they branch nowhere."""
     nodes: list[Node] = []
     tensor = end
     while len(nodes) < LONGEST_RUN and (node := tensor.producer) and node.op in STRIDED_OPS:
@@ -53,7 +53,7 @@ def runs_into(end: Tensor, shortest: int = 1, shared: bool = False) -> Iterator[
         if nodes and not shared and not tensor.sole_user:
             return
         nodes, tensor = [node, *nodes], node.inputs[0]
-        if len(nodes) >= shortest and (layout := layout_after(nodes)):
+        if len(nodes) >= shortest and rank in (None, tensor.rank) and (layout := layout_after(nodes)):
             yield Run(nodes, layout)
 
 
@@ -63,14 +63,17 @@ def layout_after(nodes: Sequence[Node], layout: Layout | None = None) -> Layout 
     if sizes is None or 0 in sizes:
         return None
     layout = layout or Layout.of(sizes)
-    try:
-        for node in nodes:
-            sizes = node.output.sizes
-            if sizes is None or 0 in sizes:
-                return None
-            layout = _STEPS[node.op](node, layout, sizes)
-    except NotStrided:
-        return None
+    memo = nodes[0].graph.model.inferred
+    for node in nodes:
+        sizes = node.output.sizes
+        key = node, layout, sizes, *((x, x.is_constant) for x in node.inputs[1:])
+        if key not in memo:
+            try:
+                memo[key] = None if sizes is None or 0 in sizes else _STEPS[node.op](node, layout, sizes)
+            except NotStrided:
+                memo[key] = None
+        if (layout := memo[key]) is None:
+            break
     return layout
 
 
@@ -81,7 +84,7 @@ def order_of(node: Node) -> list[int]:
 def _reshape(node: Node, layout: Layout, sizes: Sizes) -> Layout:
     if node.op == "Squeeze" and not node.argument(1, "axes") and node.inputs[0].size is None:
         raise NotStrided  # it also drops a dynamic size whenever that is 1
-    stated = _stated(node, layout) if node.op == "Reshape" and node.output.size is None else None
+    stated = _stated(node, layout) if node.op == "Reshape" and product(sizes) != product(layout.sizes) else None
     return stated or layout.reshaped(sizes)
 
 
