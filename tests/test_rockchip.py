@@ -141,3 +141,10 @@ def test_a_large_pool_goes_on_from_an_earlier_one(kernels, target, left):
     source = n.model(n.Concat(*(pool(n, "MaxPool", k, 1, [k // 2] * 4) for k in kernels), axis=1))
     *pools, _ = fused(source, target=target)[0].graph.node
     assert [each.ints[0] for node in pools for each in node.attribute if each.name == "kernel_shape"] == left
+
+
+@pytest.mark.parametrize(("shift", "left"), [(3.0, "HardSigmoid Mul"), (2.0, "Add Clip Mul Div")])
+def test_a_hard_swish_of_an_old_opset_is_shortened(shift, left):
+    n = Net(opset=11)
+    source = n.model(n.Div(n.Mul(n.x, n.Clip(n.Add(n.x, shift), 0.0, 6.0)), 6.0))
+    assert ops(fused(source, target="rk3588")[0]) == Counter(left.split())
