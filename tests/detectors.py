@@ -108,7 +108,7 @@ def with_extra(kind, plain=False, values=3):
         xy = net.Mul(net.Add(xy, CORNERS + 0.5) if plain else net.Add(net.Mul(xy, 2.0), CORNERS), STEPS)
         extra = net.Reshape(net.Concat(xy, *map(net.Sigmoid, seen), axis=2), [0, count, -1])
     elif kind == "masks":
-        others = [net.silu(net.conv(net.x, 3, count, 4, strides=[4, 4], pads=[0] * 4))]
+        others = [net.Tanh(net.conv(net.Sub(net.Mul(net.x, 8.0), 4.0), 3, count, 4, strides=[4, 4], pads=[0] * 4))]
     decoded = anchor_free(net, bins=4, angle=extra if kind == "angle" else None)[1]
     return net.model(net.Concat(decoded, extra, axis=1), *others)
 

@@ -26,9 +26,10 @@ from PIL import Image
 import onnxrep
 from onnxrep import OnnxrepError
 from onnxrep.graph import load
-from onnxrep.heads import Head, candidates, decode
+from onnxrep.heads import Distribution, Head, Level, candidates, decode
 from onnxrep.heads.boxes import oriented_overlaps
 from onnxrep.heads.extras import Angle, Keypoints, Masks
+from onnxrep.heads.origin import origin_of
 from onnxrep.heads.stated import FAMILIES
 from onnxrep.option_kinds import HEADS
 
@@ -97,6 +98,20 @@ def test_the_two_nanodets_end_alike(levels, origin, other):
     assert head.origin == origin and "--head" in report.warnings[0]
     _, head, report = cut(source, head=other)
     assert head.origin == 0.5 - origin and not report.warnings
+
+
+@pytest.mark.parametrize("origin", [0.5, 0.0, 0.25])
+def test_the_origin_is_measured_on_discs(origin):
+    head = Distribution((Level(("box", "score"), 8),), 1, 1)
+
+    def see(image):
+        """As a network that was trained with this origin."""
+        rows, columns = np.nonzero(image != image[0, 0])
+        y, x = np.indices((40, 40)) + origin
+        sides = [x - columns.min() / 8, y - rows.min() / 8, (columns.max() + 1) / 8 - x, (rows.max() + 1) / 8 - y]
+        return {"box": np.array(sides), "score": np.min(sides, axis=0)[None]}
+
+    assert origin_of(see, head, (320, 320)) == (None if origin == 0.25 else origin)
 
 
 def test_a_decoder_shows_where_distances_start():
@@ -204,7 +219,7 @@ def test_shapes_are_in_the_images_pixels(photo):
             expected[top:bottom, left:right] = np.asarray(logits)[top:bottom, left:right] > 0
             for y, start, end in best.mask:
                 mask[y, start:end] = True
-            assert expected.any() and (mask != expected).sum() <= 2
+            assert 0.05 < expected[top:bottom, left:right].mean() < 0.95 and (mask != expected).sum() <= 2
 
 
 def test_crossed_boxes_do_not_suppress_each_other():

@@ -7,16 +7,18 @@ outputs join them. A form is taken only if one known exporter writes just that, 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import log2
 from typing import NamedTuple
 
 import numpy as np
 
-from onnxrep.graph import Tensor
+from onnxrep.graph import Model, Tensor
 from onnxrep.heads.distribution import Distribution
 from onnxrep.heads.head import Head, Level
 from onnxrep.heads.match import Size
 from onnxrep.heads.offset import Offset
+from onnxrep.heads.origin import measured_origin
 from onnxrep.heads.stated import FAMILIES
 from onnxrep.heads.tail import shape_of
 from onnxrep.heads.wiring import Wiring
@@ -47,8 +49,8 @@ def channels_of(levels: Levels) -> tuple[int, ...]:
     return kinds.pop() if len(kinds) == 1 else ()
 
 
-def anchor_free_head(levels: Levels, wiring: Wiring, family: str | None) -> Reading | None:
-    """None if the graph contradicts the stated family, or if it suggests none."""
+def anchor_free_head(levels: Levels, wiring: Wiring, family: str | None, model: Model | None) -> Reading | None:
+    """None if the graph contradicts the stated family, or if it suggests none. The `model` is run, if it is given."""
     sigmoids = {tuple(tuple(wiring.sigmoids(tensor.name)) for tensor in maps) for maps in levels.values()}
     if len(sigmoids) != 1 or wiring.splits_cells or (len(levels) < 2 and not family):
         return None
@@ -68,6 +70,11 @@ def anchor_free_head(levels: Levels, wiring: Wiring, family: str | None) -> Read
     evidence = f"It has no decoder: {shown} suggest {bins} bin{'s' * (bins > 1)} for each side"
     if family:
         return Reading(head, f"{evidence}, and --head gives the rest.")
+    if model and (origin := measured_origin(model, head, wiring)) is not None:
+        place = "middle" if origin else "corner"
+        return Reading(
+            replace(head, origin=origin), f"{evidence}. Its boxes around test discs start at a cell's {place}."
+        )
     if not is_nanodet:
         return Reading(head, f"{evidence}, taken from a cell's middle; for its corner, pass --head nanodet-plus.")
     taken, other = ("nanodet-plus", "nanodet") if is_plus else ("nanodet", "nanodet-plus")

@@ -33,7 +33,7 @@ class Boxes(NamedTuple):
 
     def with_area(self) -> Boxes:
         """On an image, this leaves out those that lie in the letterbox's border."""
-        return self.only((self.corners[:, :2] < self.corners[:, 2:]).all(axis=1))
+        return self.only(np.flatnonzero((self.corners[:, :2] < self.corners[:, 2:]).all(axis=1)))
 
 
 @dataclass(frozen=True)

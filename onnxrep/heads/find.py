@@ -37,7 +37,10 @@ class Found:
     doubt: str = ""
 
 
-def find_head(model: Model, anchors: Sequence[float] | str | None = None, family: str | None = None) -> Found:
+def find_head(
+    model: Model, anchors: Sequence[float] | str | None = None, family: str | None = None, may_run: bool = True
+) -> Found:
+    """Without `may_run` the network itself is not run, so a bare head's origin is only assumed."""
     if anchors is not None and family:
         raise OnnxrepError(f"--anchors does not apply: the head of {family} is anchor-free")
     stated = None if anchors is None else Anchors.stated(anchors)
@@ -45,7 +48,7 @@ def find_head(model: Model, anchors: Sequence[float] | str | None = None, family
         others = [tensor.name for tensor in model.graph.outputs if tensor.name not in recorded.outputs]
         found = Found(recorded, recorded.outputs, others=others)
     else:
-        found = _search(model, stated, family)
+        found = _search(model, stated, family, may_run)
         if found.head and len(names := class_names(model)) == found.head.classes:
             found = replace(found, head=replace(found.head, names=names))
     if stated and found.head:
@@ -58,14 +61,14 @@ def find_head(model: Model, anchors: Sequence[float] | str | None = None, family
 def head_tensors(model: Model) -> list[Tensor] | None:
     """The last tensors before any decoding, or None if the model does not end in a detection head."""
     try:
-        found = find_head(model)
+        found = find_head(model, may_run=False)
     except OnnxrepError:
         return None
     tensors = model.graph.tensors()
     return [tensors[name] for name in (*found.maps, *found.others) if name in tensors]
 
 
-def _search(model: Model, anchors: Anchors | None, family: str | None) -> Found:
+def _search(model: Model, anchors: Anchors | None, family: str | None, may_run: bool) -> Found:
     image, channel_axis = image_input(model)
     sides = iter(_PROBED_SIDES)
     shape = [size or (next(sides) if axis else 1) for axis, size in enumerate(image.shape or ())]
@@ -76,7 +79,7 @@ def _search(model: Model, anchors: Anchors | None, family: str | None) -> Found:
     if not maps or ops & _CLASSIFIER_OPS and all(tensor.rank == 2 for tensor in tail.graph.outputs):
         raise NoHead("found no detection head: the model does not end in convolutions over a grid of cells")
     if ops <= BARE_OPS:
-        return _bare(tail, maps, (width, height), anchors, family)
+        return _bare(tail, maps, (width, height), anchors, family, may_run)
     matches = Matcher(tail, maps, (width, height)).heads() if "Sigmoid" in ops else []
     if not matches:
         fixed = "" if image.size else "if it runs at one size only, pass --input-shape; otherwise "
@@ -112,14 +115,16 @@ def _decoded(tail: Tail, matches: list[tuple[Head, Table | None]]) -> Found:
     return Found(head, head.outputs, None, table if is_whole else None, list(dict.fromkeys(others)), auxiliary)
 
 
-def _bare(tail: Tail, maps: list[Tensor], size: Size, anchors: Anchors | None, family: str | None) -> Found:
+def _bare(
+    tail: Tail, maps: list[Tensor], size: Size, anchors: Anchors | None, family: str | None, may_run: bool
+) -> Found:
     levels = by_stride([tensor for tensor in tail.sources_of(tail.graph.outputs) if tensor in maps], size)
     channels, own = channels_of(levels), [tensor for level in levels.values() for tensor in level]
     names = [tensor.name for tensor in own]
     others = [output.name for output in tail.graph.outputs if not set(tail.sources.get(output, ())) & set(maps)]
     if channels:
         wiring = Wiring(tail, own)
-        if reading := anchor_free_head(levels, wiring, family):
+        if reading := anchor_free_head(levels, wiring, family, tail.graph.model if may_run else None):
             head, evidence, doubt = reading
             return Found(head, head.outputs, wiring, others=others, evidence=evidence, doubt=doubt)
         is_one_map = len(channels) == 1 and channels[0] > WithObjectness.box_fields
