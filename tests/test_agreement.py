@@ -11,8 +11,9 @@ from PIL import Image
 import onnxrep
 from onnxrep import OnnxrepError, Options
 from onnxrep.evaluation.precision import Truth, average_precision
-from onnxrep.fit.agreement import Baseline, agreement, ap50, in_onnxruntime
+from onnxrep.fit.agreement import Baseline, agreement, in_onnxruntime
 from onnxrep.graph import load
+from onnxrep.heads.ap50 import ap50
 from onnxrep.heads.boxes import Boxes, areas
 from onnxrep.runtime.calibration import samples_for
 

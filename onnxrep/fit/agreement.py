@@ -12,7 +12,8 @@ import numpy as np
 from onnxrep.errors import OnnxrepError
 from onnxrep.fit.drift import drift
 from onnxrep.graph import Model, load, snapshot
-from onnxrep.heads.boxes import Boxes, Limits, ious
+from onnxrep.heads.ap50 import ap50
+from onnxrep.heads.boxes import Boxes, Limits
 from onnxrep.heads.readers import Reader, output_shape, reader_for
 from onnxrep.runtime.pixels import image_input
 from onnxrep.runtime.runner import Runner
@@ -21,7 +22,6 @@ Outputs = Mapping[str, np.ndarray]
 Run = Callable[[np.ndarray], Outputs | Sequence[np.ndarray]]  # from a batch, by name or in the model's order
 CONFIDENT = 0.4  # the score above which a box is a label
 LIMITS = Limits(score=0.01, iou=0.6, most=100)
-_RECALLS = np.linspace(0, 1, 101)
 
 
 @dataclass
@@ -178,28 +178,3 @@ def of_outputs(
         return first, {name: np.reshape(second[other], np.shape(first[name])) for name, other in zip(names, others)}
 
     return Agreement("relative error", drift((paired(*pair) for pair in pairs), names), count)
-
-
-def ap50(labels: Sequence[Boxes], found: Sequence[Boxes]) -> float:
-    """By COCO's rules: the mean over the labelled classes of the best precision at each of 101 recalls."""
-    hits = np.concatenate([_hits(truth, boxes) for truth, boxes in zip(labels, found)])
-    order = np.argsort(-np.concatenate([boxes.scores for boxes in found]), kind="stable")
-    hits, classes = hits[order], np.concatenate([boxes.labels for boxes in found])[order]
-    means = []
-    for label, count in zip(*np.unique(np.concatenate([truth.labels for truth in labels]), return_counts=True)):
-        right = np.cumsum(hits[classes == label])
-        best = np.maximum.accumulate(np.append(right / np.arange(1, len(right) + 1), 0)[::-1])[::-1]
-        means.append(best[np.searchsorted(right / count, _RECALLS)].mean())
-    return float(np.mean(means))
-
-
-def _hits(truth: Boxes, found: Boxes) -> np.ndarray:
-    """Each box, best first, takes the free label of its class that it overlaps most."""
-    overlaps = ious(found.corners, truth.corners)
-    overlaps[(found.corners[:, None] == truth.corners).all(axis=2)] = 1  # even if they have no area
-    overlaps *= np.equal.outer(found.labels, truth.labels)
-    hits = np.zeros(len(overlaps), bool)
-    for row in np.flatnonzero((overlaps >= 0.5).any(axis=1)):
-        if overlaps[row, column := overlaps[row].argmax()] >= 0.5:
-            hits[row], overlaps[:, column] = True, 0
-    return hits

@@ -16,10 +16,10 @@ import numpy as np
 from onnxrep.graph import Model, Tensor
 from onnxrep.heads.distribution import Distribution
 from onnxrep.heads.head import Head, Level
-from onnxrep.heads.match import Size
 from onnxrep.heads.offset import Offset
 from onnxrep.heads.origin import measured_origin
 from onnxrep.heads.stated import FAMILIES
+from onnxrep.heads.table import Size
 from onnxrep.heads.tail import shape_of
 from onnxrep.heads.wiring import Wiring
 

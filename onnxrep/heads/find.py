@@ -10,8 +10,9 @@ from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model, Tensor, load, snapshot
 from onnxrep.heads.bare import anchor_free_head, by_stride, channels_of
 from onnxrep.heads.head import Head, WithObjectness, class_names
-from onnxrep.heads.match import Matcher, Size, Table
+from onnxrep.heads.match import Matcher
 from onnxrep.heads.stated import Anchors, require_family
+from onnxrep.heads.table import Size, Table
 from onnxrep.heads.tail import Tail
 from onnxrep.heads.wiring import BARE_OPS, Wiring
 from onnxrep.runtime.pixels import image_input

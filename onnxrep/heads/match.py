@@ -7,7 +7,7 @@ same noise here gives every one of the graph's boxes and scores.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import permutations, product
 
 import numpy as np
@@ -16,35 +16,12 @@ from onnxrep.graph import Tensor
 from onnxrep.heads.decode import candidates
 from onnxrep.heads.distribution import Distribution
 from onnxrep.heads.extras import Angle, Extra, Keypoints, Masks
-from onnxrep.heads.geometry import cell_centres, to_corners
+from onnxrep.heads.geometry import cell_centres
 from onnxrep.heads.head import FORMS, Head, WithObjectness
+from onnxrep.heads.table import Size, Table
 from onnxrep.heads.tail import Tail
 
 _FITTED_CELLS = 61  # of each level; all are compared afterwards
-Size = tuple[int, int]  # width and height
-
-
-@dataclass(frozen=True)
-class Table:
-    """How a tensor lists decoded candidates: four box fields along `axis`, then the scores."""
-
-    tensor: str
-    axis: int
-    corners: bool = False  # or else centre and size
-    relative: bool = False  # to the input's size, or else in pixels
-    classes: int = 0
-    objectness: bool = False
-    extras: int = 0  # the last fields, if they are the head's extra
-
-    def rows(self, value: np.ndarray) -> np.ndarray:
-        return np.moveaxis(value, self.axis, -1).reshape(-1, value.shape[self.axis])
-
-    def boxes(self, rows: np.ndarray, size: Size) -> np.ndarray:
-        boxes = rows[:, :4] * np.array(size * 2, np.float32) if self.relative else rows[:, :4]
-        return boxes if self.corners else to_corners(boxes[:, :2], boxes[:, 2:])
-
-    def scores(self, rows: np.ndarray) -> np.ndarray:
-        return rows[:, 4:5] * rows[:, 5 : 5 + self.classes] if self.objectness else rows[:, 4 : 4 + self.classes]
 
 
 class Matcher:

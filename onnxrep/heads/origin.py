@@ -15,7 +15,7 @@ from onnxrep.errors import OnnxrepError
 from onnxrep.graph import Model, snapshot
 from onnxrep.heads.decode import decode
 from onnxrep.heads.distribution import Distribution
-from onnxrep.heads.match import Size
+from onnxrep.heads.table import Size
 from onnxrep.heads.wiring import Wiring
 from onnxrep.runtime.images import ImageInput
 from onnxrep.runtime.runner import Runner

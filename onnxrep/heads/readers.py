@@ -15,8 +15,8 @@ from onnxrep.heads.decode import candidates
 from onnxrep.heads.extras import Angle, Extra
 from onnxrep.heads.find import UNKNOWN_FORM, Found, NoHead, find_head
 from onnxrep.heads.head import Head, class_names
-from onnxrep.heads.match import Size, Table
 from onnxrep.heads.stated import Anchors, require_family
+from onnxrep.heads.table import Size, Table
 from onnxrep.heads.wiring import Wiring
 
 Outputs = Mapping[str, np.ndarray]
