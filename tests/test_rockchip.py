@@ -148,3 +148,11 @@ def test_a_hard_swish_of_an_old_opset_is_shortened(shift, left):
     n = Net(opset=11)
     source = n.model(n.Div(n.Mul(n.x, n.Clip(n.Add(n.x, shift), 0.0, 6.0)), 6.0))
     assert ops(fused(source, target="rk3588")[0]) == Counter(left.split())
+
+
+def test_a_reshape_that_no_other_can_replace_stays_on_the_cpu():
+    n = Net((1, 4, 10, 10))
+    _, report = fused(n.model(n.conv(n.Reshape(n.conv(n.x), ints(1, 5, 40, 2)), 5)), target="rk3588")
+    assert [each.reason for each in report.fallbacks] == [
+        "it changes the number of pixels, and they are no multiple of 16"
+    ]

@@ -34,7 +34,8 @@ def main() -> int:
             for name in filter(re.compile(arguments.only).search, CASES):
                 model = CASES[name]()
                 if arguments.lowered:
-                    model, said = onnxrep.fuse(model, target=chip, allow_illegal=True, verify=False)
+                    result, said = onnxrep.fuse(model, target=chip, allow_illegal=True, verify=False)
+                    model = result if said.rewrites else model
                 else:
                     (said,) = onnxrep.inspect(model, target=chip)
                 outcome = compilers.build(model, chip)

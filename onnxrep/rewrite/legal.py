@@ -21,6 +21,9 @@ class Forbidden(Refusal):
 def require_progress(lowering: Lowering, node: Node, draft: Draft, lowerings: Sequence[Lowering]) -> None:
     """What a lowering leaves must be another's to mend. Only what could not run at all may be left to the CPU."""
     target = draft.context.target
+    if node.op == "Reshape" and [(n.op, n.inputs[0]) for n in draft.nodes] == [(node.op, node.inputs[0])]:
+        for reason in target.fallback(node).values():  # a draft has no readers yet, so it cannot be judged itself
+            raise Refusal(reason)
     for drafted in draft.nodes:
         for key, reason in target.obstacles(drafted).items():
             if drafted.op == node.op and lowering.answers(drafted, key):
