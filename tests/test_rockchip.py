@@ -84,10 +84,10 @@ def test_patches_fold_back():
     assert (ops(result)["Split"], ops(result)["Concat"], report.fallbacks) == (2, 2, [])
 
 
-def test_rows_are_gathered_where_they_cannot_be_transposed():
+def test_taps_are_gathered_where_an_image_cannot_be_transposed():
     n = Net((1, 4, 6, 8))
     result, report = fused(n.model(resize(n, mode="linear", **ALIGNED)), target="rk3566")
-    assert (ops(result), report.fallbacks) == ({"Gather": 2, "Mul": 2, "Add": 1, "Transpose": 2, "Conv": 1}, [])
+    assert (ops(result), report.fallbacks) == ({"Gather": 4, "Mul": 4, "Add": 2}, [])
 
 
 def test_a_norm_stays_whole_where_its_root_would_run_on_the_cpu():

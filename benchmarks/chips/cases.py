@@ -171,6 +171,7 @@ def _products() -> None:
 def _moves() -> None:
     for order in list(permutations((1, 2, 3)))[1:]:
         operator(f"Transpose 0{''.join(map(str, order))}", "Transpose", perm=[0, *order])
+    operator("Transpose 0321 of 20 columns", "Transpose", perm=[0, 3, 2, 1], shape=(1, 32, 16, 20))
     operator("Transpose tokens", "Transpose", perm=[0, 2, 1], shape=TOKENS)
     for sizes in ((1, 32, 384), (1, 32, 24, 16), (1, 16, 32, 24), (1, 2, 16, 384), (1, 12288)):
         operator(f"Reshape {'x'.join(map(str, sizes))}", "Reshape", ints(*sizes))

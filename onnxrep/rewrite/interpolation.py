@@ -21,7 +21,7 @@ ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
 }
 _BY_LENGTH = ("align_corners", "half_pixel_symmetric")
-_ROTATION, _SWAP = [0, 2, 3, 1], [0, 3, 2, 1]
+_ROTATION = [0, 2, 3, 1]
 
 
 def coordinates(transform: str, size: int, scale: float, length: int = 0, kind: type = np.float64) -> np.ndarray:
@@ -48,7 +48,7 @@ def tap_weights(resize: Resize, distance: np.ndarray) -> np.ndarray:
 
 
 def by_matrices(node: Node, new: Draft, scales: list[float]) -> Tensor:
-    """Each axis takes the place of the channels in turn, for a 1x1 Conv. If the rows cannot, they are gathered."""
+    """Each axis takes the place of the channels in turn, for a 1x1 Conv. If they cannot, the taps are gathered."""
     x, resize = node.inputs[0], Resize.of(node)
     if x.rank != 4:
         raise Refusal("only an image is resized by matrices")
@@ -59,8 +59,7 @@ def by_matrices(node: Node, new: Draft, scales: list[float]) -> Tensor:
             x = _mixed(new, new.op("Transpose", x, perm=_ROTATION), matrix)
         x = new.op("Transpose", x, perm=_ROTATION)
     else:
-        x = new.op("Transpose", _gathered_rows(new, x, rows), perm=_SWAP)
-        x = new.op("Transpose", _mixed(new, x, columns), perm=_SWAP)
+        x = _gathered(new, _gathered(new, x, columns, 3), rows, 2)
     require_lowerable(new)
     return x
 
@@ -92,10 +91,11 @@ def _mixed(new: Draft, x: Tensor, matrix: np.ndarray) -> Tensor:
     return x if is_identity else new.op("Conv", x, matrix[:, :, None, None], kernel_shape=[1, 1])
 
 
-def _gathered_rows(new: Draft, x: Tensor, matrix: np.ndarray) -> Tensor:
+def _gathered(new: Draft, x: Tensor, matrix: np.ndarray, axis: int) -> Tensor:
     taps = np.argsort(matrix == 0, axis=1, kind="stable")[:, : np.count_nonzero(matrix, axis=1).max()]
+    along = [-1 if each == axis else 1 for each in range(4)]
     terms = [
-        new.op("Mul", new.op("Gather", x, rows.astype(np.int64), axis=2), weights.reshape(1, 1, -1, 1))
-        for rows, weights in zip(taps.T, np.take_along_axis(matrix, taps, 1).T)
+        new.op("Mul", new.op("Gather", x, places.astype(np.int64), axis=axis), weights.reshape(along))
+        for places, weights in zip(taps.T, np.take_along_axis(matrix, taps, 1).T)
     ]
     return reduce(lambda a, b: new.op("Add", a, b), terms)

@@ -58,11 +58,13 @@ def image_axes(node: Node, allowed: list[list[int]]) -> str | None:
 
 @constraint(list[list[int]], ["Transpose"])
 def image_orders(node: Node, allowed: list[list[int]]) -> str | None:
+    return _among("order is", order_of(node), allowed) if _turns_an_image(node) else None
+
+
+def _turns_an_image(node: Node) -> bool:
     """The compiler does a layer norm on the channels, so the Transposes around one cancel."""
     neighbours = filter(None, (node.inputs[0].producer, *node.output.users))
-    if node.output.rank != 4 or any(each.op == "LayerNormalization" for each in neighbours):
-        return None
-    return _among("order is", order_of(node), allowed)
+    return node.output.rank == 4 and not any(each.op == "LayerNormalization" for each in neighbours)
 
 
 @constraint(bool, POOLS)
@@ -85,14 +87,14 @@ def area_multiple(node: Node, multiple: int) -> str | None:
     return None if is_aligned else f"it changes the number of pixels, and they are no multiple of {multiple}"
 
 
-@constraint(int, ["Reshape"])
+@constraint(int, ["Reshape", "Transpose"])
 def channel_multiple(node: Node, multiple: int) -> str | None:
-    if not is_between_images(node):
+    if not (is_between_images if node.op == "Reshape" else _turns_an_image)(node):
         return None
     before, after = (x.shape or () for x in (node.inputs[0], node.output))
-    if before[:2] == after[:2]:
+    if node.op == "Reshape" and before[:2] == after[:2]:
         return None
-    if prod(size or 0 for size in before[:2]) != prod(size or 0 for size in after[:2]):
+    if node.op == "Reshape" and prod(size or 0 for size in before[:2]) != prod(size or 0 for size in after[:2]):
         return "it moves pixels into the channels, or out of them"
     is_aligned = not any((shape[1] or 0) % multiple for shape in (before, after))
-    return None if is_aligned else f"it regroups channels that are no multiple of {multiple}"
+    return None if is_aligned else f"it rearranges channels that are no multiple of {multiple}"
