@@ -104,6 +104,15 @@ def test_a_model_that_overflows_fp16_is_not_written(builds, cli):
     assert status == 1 and "in the simulator" in err and not Path("a.rknn").exists()
 
 
+def test_a_choice_that_rounding_flips_does_not_fail_the_build(builds, tmp_path):
+    def nearly_tied(net, y):
+        weight = net.normal(1, 8, 1, 1) + 1e-4 * net.normal(8, 8, 1, 1)
+        return net.Cast(net.ArgMax(net.Conv(y, weight), axis=1), to=1)
+
+    result = onnxrep.export_rknn(small(ending=nearly_tied), tmp_path / "a.rknn", target="rk3588")
+    assert result.agreement.value > 0.25 and "far from the float" in result.report.warnings[-1]
+
+
 def test_an_array_of_other_numbers_is_fed_as_it_is_in_batches(builds, tmp_path):
     samples = np.random.default_rng(0).normal(0, 3, (9, 3, 16, 16)).astype(np.float32)
     result = onnxrep.export_rknn(small((2, 3, 16, 16)), tmp_path / "a.rknn", target="rv1106", calibrate=samples)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxrep.check.watch import is_discontinuous
 from onnxrep.errors import Mismatch, OnnxrepError
 from onnxrep.export.chips import chip_of, fixed_shapes
 from onnxrep.export.rknn import files
@@ -94,7 +95,7 @@ def export_rknn(
         agreement = trial.agreement(built.outputs) if trial else None
     _explain(report, outcome.model, pixels)
     if agreement:
-        _judge(agreement, report, asked, fits)
+        _judge(agreement, report, outcome.model, asked, fits)
     return RknnExport(
         files.write_files(output, built.content, c_header(head) if head else None, report.warnings),
         chip,
@@ -154,12 +155,12 @@ def _explain(report: Report, model: Model, pixels: Pixels | None) -> None:
     report.notes.append(f"The board feeds 8-bit {pixels.colours}, and the runtime makes it {pixels}.")
 
 
-def _judge(agreement: Agreement, report: Report, options: Options, fits: bool) -> None:
-    """INT8 and --relu are meant to lose something. A plain build in fp16 is not."""
-    if options.calibrate is None and not options.relu:
+def _judge(agreement: Agreement, report: Report, model: Model, options: Options, fits: bool) -> None:
+    """INT8 and --relu are meant to lose something. So may rounding before a choice, such as ArgMax or TopK."""
+    if options.calibrate is None and not options.relu and not any(map(is_discontinuous, model.graph.nodes)):
         if not agreement.loss <= MOST_FP16_ERROR:
             advice = "--input-data gives it real inputs, and --no-verify writes it anyway"
             raise Mismatch(f"in the simulator, the fp16 model has {agreement}; {advice}", report)
     elif not agreement.loss <= RUINED:
-        advice = "" if fits else "; --int8 prepares it for 8 bits"
+        advice = "" if fits or options.calibrate is None else "; --int8 prepares it for 8 bits"
         report.warnings.append(f"the built model is far from the float one: it has {agreement}{advice}")
