@@ -21,5 +21,7 @@ operator("ConvTranspose same", "ConvTranspose", np.ones((32, 32, 3, 3)), strides
 for name in [name for name in CASES if name.startswith("Resize") and name.endswith((" 3", " 4", " 8", " 16"))]:
     del CASES[name]  # slow, and built as a scale of 2 is
 
+del CASES["AveragePool dilated"]  # opset 17 has none, so fuse refuses it
+
 if __name__ == "__main__":
     sys.exit(limits.main())
