@@ -282,3 +282,11 @@ def insert_after_input(draft: Builder, source: Tensor, result: Tensor) -> None:
     stand_in.outputs, stand_in.rank = [source], -1
     _name(draft.nodes, stand_in)
     draft.graph.nodes[:0] = draft.nodes
+
+
+def append_nodes(draft: Builder) -> None:
+    """After the graph's own."""
+    for node in draft.nodes:
+        node.link()
+    _name(draft.nodes, draft.graph.nodes[-1])
+    draft.graph.nodes += draft.nodes

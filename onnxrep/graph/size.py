@@ -48,6 +48,8 @@ class Size:
         return _sum([*self.key, *_key(other)])
 
     def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
         return _sum((tuple(sorted(a + b)), j * k) for a, j in self.key for b, k in _key(other))
 
     __radd__, __rmul__ = __add__, __mul__

@@ -13,7 +13,7 @@ from onnx import TensorProto
 
 from onnxrep.errors import OnnxrepError, Refusal, first_line
 from onnxrep.graph import Builder, Graph, Kept, Model, Node, Tensor
-from onnxrep.graph.edit import commit, insert_after_input, prune, set_outputs
+from onnxrep.graph.edit import append_nodes, commit, insert_after_input, prune, set_outputs
 from onnxrep.graph.infer import infer_graph
 from onnxrep.report import Block, Operator, Unmerged
 from onnxrep.rewrite.context import Context, Draft
@@ -80,7 +80,10 @@ class Driver:
         if new.nodes:
             insert_after_input(new, source, result)
 
-    def end_at(self, outputs: Sequence[Tensor]) -> None:
+    def end_at(self, outputs: Sequence[Tensor], new: Builder | None = None) -> None:
+        """`new` holds the nodes that compute any of them which the graph lacks."""
+        if new:
+            append_nodes(new)
         set_outputs(self.model.graph, outputs)
 
     def keep(self, tensors: Iterable[Tensor], reason: Kept) -> None:

@@ -7,16 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from onnxrep.errors import OnnxrepError
-from onnxrep.graph import Builder, Model, Tensor
+from onnxrep.graph import Builder, Tensor
 from onnxrep.heads import Distribution, Head, Offset, Squared
 from onnxrep.heads.extras import Masks
 from onnxrep.heads.find import UNKNOWN_FORM
-from onnxrep.rewrite.driver import Driver
+from onnxrep.stages.run import Run
 
 _DEMO_LEVELS = 3
 
 
-def lay_out(model: Model) -> None:
+def lay_out(run: Run) -> None:
+    model = run.model
     if (head := Head.recorded(model)) is None:
         raise OnnxrepError(f"--head-layout needs the head's form, which is unknown because {UNKNOWN_FORM}")
     if head.activated:
@@ -24,19 +25,24 @@ def lay_out(model: Model) -> None:
     demo, new = _demo(head), Builder(model.graph)
     old = {tensor.name: tensor for tensor in model.graph.outputs}
     outputs, levels = [], []
+
+    def named(tensor: Tensor, name: str) -> Tensor:
+        run.driver.rename({tensor: model.tensor_names.fresh(name)})
+        return tensor
+
     for level in head.levels:
         parts = _parts(new, head, [old.pop(name) for name in level.outputs])
-        outputs += [_named(model, tensor, f"{role}{level.stride}") for role, tensor in parts.items()]
+        outputs += [named(tensor, f"{role}{level.stride}") for role, tensor in parts.items()]
         levels.append(replace(level, outputs=tuple(tensor.name for role, tensor in parts.items() if role != "sum")))
     laid = replace(head, levels=tuple(levels), activated=True)
     if isinstance(laid, Distribution):
         laid = replace(laid, classes_first=False)
     if isinstance(head.extra, Masks):
-        outputs.append(_named(model, new.op("Identity", old.pop(head.extra.prototypes)), "prototypes"))
+        outputs.append(named(new.op("Identity", old.pop(head.extra.prototypes)), "prototypes"))
         laid = replace(laid, extra=replace(head.extra, prototypes=outputs[-1].name))
-    _append(model, new)
-    Driver(model).end_at([*outputs, *old.values()])
+    run.driver.end_at([*outputs, *old.values()], new)
     model.record["head"] = laid.to_record()
+    run.rebase()
     model.notes.append(
         f"The outputs are laid out for Rockchip's {demo} demo: {', '.join(each.name for each in outputs)}."
     )
@@ -86,22 +92,3 @@ def _parts(new: Builder, head: Head, maps: list[Tensor]) -> dict[str, Tensor]:
         else new.op("Clip", total, np.array(0.0), np.array(1.0))
     )
     return {"box": new.op("Identity", maps[0]), "score": scores[0], "sum": total} | masks
-
-
-def _named(model: Model, tensor: Tensor, name: str) -> Tensor:
-    tensor.name = model.tensor_names.fresh(name)
-    return tensor
-
-
-def _append(model: Model, new: Builder) -> None:
-    graph, known = model.graph, set(model.graph.tensors().values())
-    last = max(node.rank for node in graph.nodes)
-    for node in new.nodes:
-        node.link()
-        node.name, node.rank = model.node_names.fresh(f"head/{node.op}"), last
-        for tensor in (*node.inputs, *node.outputs):
-            if tensor not in known and tensor.name not in model.tensor_names.taken:
-                _named(model, tensor, f"{node.name}_{'input' if tensor.is_constant else 'output'}")
-            if tensor.is_constant:
-                graph.constants[tensor] = None
-    graph.nodes += new.nodes

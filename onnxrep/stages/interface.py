@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 from onnxrep.graph import Model
@@ -13,20 +12,7 @@ from onnxrep.stages.run import Run
 
 
 def shape_interface(run: Run) -> None:
-    steps: list[Callable[[Model], None]] = [partial(as_asked_for, options=run.options)]
-
-    def shape(model: Model) -> None:
-        for step in steps:
-            step(model)
-
-    run.begin(shape)
-    if run.options.head_layout:
-        from onnxrep.stages.head_layout import lay_out
-
-        run.check()  # while the user's own file still has the same outputs
-        lay_out(run.model)
-        run.rebase()
-        steps.append(lay_out)  # for a run that starts over
+    run.begin(partial(as_asked_for, options=run.options))
 
 
 def as_asked_for(model: Model, options: Options) -> None:

@@ -15,5 +15,5 @@ def merge(run: Run) -> None:
 
 
 def merge_again(run: Run) -> None:
-    """A scale can pass a Relu, where it could not pass a SiLU."""
+    """After a stage that changed the model: a scale can pass a Relu, where it could not pass a SiLU."""
     run.apply(DEFAULT)

@@ -80,17 +80,16 @@ class Run:
     def rebase(self) -> None:
         """Take the model as it is now for the reference, after a change that is meant to alter what it computes."""
         self.reference = snapshot(self.model) if self.options.verify else None
-        self.driver.removed = []
+        self.driver.removed, self._reopen = [], None
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that brings the run back to where it is now, with a new model."""
-        state = snapshot(self.model) if self.driver.steps and self.reference else None
-        report, driver = copy(self.report), self.driver.copy()
+        state = snapshot(self.model) if self.reference and (self.driver.steps or not self._reopen) else None
+        report, driver, reopen = copy(self.report), self.driver.copy(), self._reopen
         notes, warnings = deepcopy((report.notes, report.warnings))
 
         def restore() -> None:
-            assert self._reopen is not None
-            model = load(state) if state else self._reopen()
+            model = reopen() if reopen and not state else load(state)  # type: ignore[arg-type]
             model.path, model.data_files = self.model.path, self.model.data_files
             self.model, self.report, self.driver = model, copy(report), driver.copy(model)
             model.notes, model.warnings = self.report.notes, self.report.warnings = [*notes], [*warnings]

@@ -4,10 +4,13 @@ from onnxrep.algebra import CostModel, ReadsPastEdge
 from onnxrep.algebra.rounding import LosesTerm
 from onnxrep.errors import Refusal
 from onnxrep.graph import Node, Tensor
+from onnxrep.ops.traits import MOVING, SUMS
 from onnxrep.regions import LIFTED_OPS, WEIGHTED_OPS, Path, Plan, channel_axes, cheaper_plan, in_series, steps_into
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.legal import built_legally
 from onnxrep.rewrite.rule import rule
+
+_CHAINED = LIFTED_OPS | MOVING | SUMS | {"Mean", "Where", "Cast"}
 
 
 @rule(LIFTED_OPS | {"Concat"})
@@ -27,6 +30,9 @@ def compose_chains(node: Node, new: Draft) -> Tensor | None:
     of zeros before an AveragePool becomes the pool's own padding.
     """
     if node.op in ("Add", "Sub") and not any(tensor.is_constant for tensor in node.inputs):
+        return None
+    earlier = (tensor.producer for tensor in node.inputs if not tensor.is_constant)
+    if node.op != "Concat" and not any(each and each.op in _CHAINED for each in earlier):
         return None
     reasons: list[str] = []
     prices = new.context.cost

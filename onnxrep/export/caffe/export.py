@@ -66,18 +66,18 @@ def export_caffe(
     require_kinds(out_dir=out_dir, name=name, dump=dump, bgr=bgr, calibrate=calibrate)
     fits_to_data = any(map(options.get, ("relu", "int8", "int8_friendly")))
     options["target"] = options.get("target") or "nnie"
-    asked = Options(**options, calibrate=calibrate if fits_to_data else None)
+    is_folder = isinstance(calibrate, str | os.PathLike) and not os.path.isfile(calibrate)
+    bgr = options.pop("trained_on_bgr", False) or bgr
+    feeds_bgr = bgr and is_folder and fits_to_data
+    asked = Options(**options, calibrate=calibrate if fits_to_data else None, trained_on_bgr=feeds_bgr)
     folder, dumped = Path(out_dir), None if dump is None else Path(dump)
     for each in filter(None, (folder, dumped)):
         require_folder(each)
     source = load(model, asked.input_shapes)
     name = _stem(name or (source.path.stem if source.path else "model"))
     pixels, rewriting = mapper.share_preprocessing(source, replace(asked, input_shapes=_fixed(source)), bgr)
-    is_folder = isinstance(calibrate, str | os.PathLike) and not os.path.isfile(calibrate)
     if pixels and calibrate is not None and not is_folder and not fits_to_data:
         raise OnnxrepError("the mapper quantizes an image model by image files; give --calibrate a folder of them")
-    if bgr and is_folder and fits_to_data:
-        raise OnnxrepError("--relu and --int8-friendly read images as RGB; with --bgr, give --calibrate an .npz")
     images, listed = mapper.image_list(calibrate) if pixels and is_folder else ([], b"")  # type: ignore[arg-type]
 
     infer_at(source, rewriting.input_shapes)

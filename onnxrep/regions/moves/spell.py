@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -52,20 +53,25 @@ def _spellings(run: Run) -> Iterator[list[Step | None]]:
         yield [reshaping(before, layout.sizes, last)]
     yield [_slicing(layout, last.graph.opset)]
     highest = max(tensor.rank or 0 for node in run.nodes for tensor in (node.inputs[0], node.output))
-    for cut in (_by_result, _by_source, lambda layout: list(layout.loops)):
-        try:
-            pieces = cut(layout)
-            order = _order(pieces, layout)
-        except NotStrided:
-            continue
-        moved = tuple(piece.times for piece in pieces)
-        cells = tuple(moved[order.index(axis)] for axis in range(len(order)))
+    for order, cells, moved in _transposes(layout):
         if 1 < len(order) <= highest:
             yield [
                 *([] if cells == layout.source else [reshaping(before, cells)]),
-                partial(_transposed, order),
+                partial(_transposed, list(order)),
                 *([] if moved == layout.sizes else [reshaping(moved, layout.sizes, last)]),
             ]
+
+
+@lru_cache(1024)  # a network repeats its blocks
+def _transposes(layout: Layout) -> list[tuple[list[int], Sizes, Sizes]]:
+    """Each Transpose that gives the layout, with the sizes before and after it."""
+    found = []
+    for cut in (_by_result, _by_source, lambda layout: list(layout.loops)):
+        with suppress(NotStrided):
+            pieces = cut(layout)
+            order, moved = _order(pieces, layout), tuple(piece.times for piece in pieces)
+            found.append((order, tuple(moved[order.index(axis)] for axis in range(len(order))), moved))
+    return found
 
 
 def _by_result(layout: Layout) -> list[Loop]:
@@ -95,6 +101,7 @@ def _order(pieces: Sequence[Loop], layout: Layout) -> list[int]:
     return [places.index(place) for place in range(len(places))]
 
 
+@lru_cache(1024)
 def _slicing(layout: Layout, opset: int) -> Step | None:
     if len(layout.source) != len(layout.sizes) or opset < 10 or not (found := walks_of(layout)):
         return None

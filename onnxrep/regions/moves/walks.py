@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -53,6 +54,7 @@ def along_source(loop: Loop, sizes: Sizes) -> list[Walk]:
     raise NotStrided
 
 
+@lru_cache(1024)  # a network repeats its blocks
 def as_picks(layout: Layout, axis: int) -> Affine | None:
     """As a convolution of ones and zeros: each channel of the result is one place in a window of the source."""
     source, sizes = layout.source, layout.sizes
