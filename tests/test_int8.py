@@ -56,10 +56,10 @@ class Reader(CalibrationDataReader):
         return self.feeds.pop() if self.feeds else None
 
 
-def int8_error(model, folder):
+def int8_error(model, folder, **options):
     """Under onnxruntime's quantizer, on samples that it did not see."""
     onnx.save(model, folder / "float.onnx")
-    quantize_static(folder / "float.onnx", folder / "int8.onnx", Reader(), activation_type=QuantType.QUInt8)
+    quantize_static(folder / "float.onnx", folder / "int8.onnx", Reader(), activation_type=QuantType.QUInt8, **options)
     (expected,), (actual,) = (run(each, {"x": samples(seed=3)}) for each in (model, onnx.load(folder / "int8.onnx")))
     return np.sqrt(np.mean((actual - expected) ** 2)) / expected.std()
 
@@ -249,9 +249,13 @@ def test_what_cannot_be_prepared_is_refused(middle, options, message):
         onnxrep.fuse(source, int8_friendly=True, verify=False, **options)
 
 
-def test_a_layer_that_cannot_take_its_scales_stops_the_run():
+def test_a_layer_that_cannot_take_its_scales_stops_the_run(monkeypatch):
+    from onnxrep.fit.int8 import equalize
+
+    solve = equalize.balanced_scales
+    monkeypatch.setattr(equalize, "balanced_scales", lambda *given: solve(*given) * 1e45)
     net = Net()
-    source = net.model(net.Conv(net.Relu(net.conv(net.x)), net.normal(4, 4, 1, 1) * 1e-44))
+    source = net.model(net.conv(net.Relu(net.conv(net.x))))
     with pytest.raises(onnxrep.OnnxrepError, match="do not fit float32"):
         onnxrep.fuse(source, int8_friendly=True, verify=False)
 

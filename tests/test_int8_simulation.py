@@ -6,9 +6,9 @@ from graphs import Net
 from test_int8 import int8_error, samples, with_dead_channels
 
 import onnxrep
+from onnxrep.fit.int8.data import Data
 from onnxrep.fit.int8.simulate import simulate_int8
-from onnxrep.fit.samples import Samples
-from onnxrep.fit.statistics import measure_ranges
+from onnxrep.fit.statistics import measure_extremes
 from onnxrep.graph import load
 
 
@@ -26,26 +26,24 @@ def test_it_blames_the_merged_kernel_s_one_scale():
     assert result.per_channel < result.per_tensor
 
 
-def feeds(model, data):
-    every, (source,) = Samples(data, range(len(data))), model.graph.inputs
-    return every.feeds(source), every.batches(source)
+def extremes(net, name, data):
+    model = load(net.model(name))
+    tensor = model.graph.tensors()[name]
+    return measure_extremes(model, [tensor], *Data(data, model.graph.inputs[0], hold_out=False).feeds())[tensor]
 
 
-def test_ranges_are_those_of_all_the_samples():
-    net = Net((2, 3, 8, 8))
-    model, data = load(net.model(name := net.Relu(net.x))), samples(6) - 0.4
-    found, values = measure_ranges(model, [name], *feeds(model, data))[name], np.maximum(data, 0)
-    for field, expected in {"highest": np.max, "mean": np.mean, "variance": np.var}.items():
-        np.testing.assert_allclose(getattr(found, field), expected(values, (0, 2, 3)), rtol=1e-5)
-    np.testing.assert_allclose(found.active, (data > 0).mean((0, 2, 3)))
+@pytest.mark.parametrize("opset", [11, 18])
+def test_extremes_are_those_of_each_channel_in_each_batch(opset):
+    net, data = Net((2, 3, 8, 8), opset=opset), samples(6) - 0.4
+    found = extremes(net, net.Relu(net.x), data)
+    np.testing.assert_allclose(found.highest, data.reshape(3, 2, 3, -1).max((1, 3)))
+    assert not found.lowest.any()
 
 
-def test_ranges_pool_an_axis_whose_size_depends_on_the_data():
-    net = Net((1, 3))
+def test_extremes_pool_an_axis_whose_size_depends_on_the_data():
+    net, data = Net((1, 3)), np.array([[1, 2, -1], [-1, -1, -1], [1, 7, 3]], np.float32)
     kept = net.Compress(net.x, net.Reshape(net.Greater(net.x, 0.0), [-1]), axis=1)
-    model = load(net.model(kept))
-    data = np.array([[1, 2, -1], [-1, -1, -1], [1, 7, 3]], np.float32)
-    assert measure_ranges(model, [kept], *feeds(model, data))[kept].highest.tolist() == [7]
+    assert extremes(net, kept, data).highest.tolist() == [[2], [0], [7]]
 
 
 def test_a_quantized_model_is_refused():

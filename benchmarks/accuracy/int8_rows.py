@@ -75,6 +75,7 @@ def int8_rows(folder: Path, methods: Sequence[str] | None = (PLAIN, REMEDIED)) -
         "splitting alone": {"int8_friendly": True, "skip": "equalize-channels"},
         "--int8-friendly": {"int8_friendly": True},
         REMEDIED: {"int8_friendly": True, "calibrate": images},
+        "--int8 --calibrate": {"int8": True, "calibrate": images},
     }
     rows = []
     for method in methods or options:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -32,8 +31,6 @@ class Variant:
     swapped: frozenset[str] = frozenset()
     weights: Mapping[str, Weights] = field(default_factory=dict)
     offsets: Mapping[str, np.ndarray] = field(default_factory=dict)  # added after a Relu, to try it without a refit
-    kernels: Mapping[str, np.ndarray] = field(default_factory=dict)  # for any layer, also one without free weights
-    grids: Mapping[str, float] = field(default_factory=dict)  # tensors that are rounded to multiples of a step
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +114,6 @@ class Network:
                 graph.input.append(helper.make_tensor_value_info(name, tensor.dtype, tensor.shape))
         for step in steps:
             graph.node.extend(self._nodes(step, variant, graph))
-        _round(graph, {self.tensors[name]: size for name, size in variant.grids.items() if name in read})
         for name in dict.fromkeys([*read, *(name for node in graph.node for name in node.input)]):
             if name in self._saved.payloads:
                 graph.initializer.append(numpy_helper.from_array(to_array(self._saved.payloads[name]), name))
@@ -140,17 +136,12 @@ class Network:
             yield helper.make_node("Relu", source, [name])
         elif step.layer and step.weights:
             kernel, bias = self.weights(variant, name)
-            kernel = variant.kernels.get(name, kernel)
             if step.layer.axes:
                 inputs = [*source, constant("kernel", kernel), constant("bias", bias)]
                 yield helper.make_node("Conv", inputs, [name], **step.node.attrs)
             else:
                 yield helper.make_node("MatMul", [*source, constant("kernel", kernel.T)], [inner])
                 yield helper.make_node("Add", [inner, constant("bias", bias)], [name])
-        elif step.layer and name in variant.kernels:
-            changed = deepcopy(self._protos[name])
-            changed.input[1] = constant("kernel", step.layer.stored(variant.kernels[name]))
-            yield changed
         elif step.activation and step.activation.leaky:
             yield helper.make_node("LeakyRelu", source, [name], alpha=step.activation.alpha)
         elif step.activation and len(step.node.inputs) == 2:
@@ -165,7 +156,7 @@ def _step(node: Node) -> Step:
         return Step(node, [activation.source], activation=activation)
     layer = Linear.of(node)
     if layer and layer.has_weights:
-        if weights := free_weights(layer):
+        if layer.output.size and (weights := free_weights(layer)):
             return Step(node, [layer.source], layer, weights)
         if not layer.add:
             return Step(node, node.reads, layer)
@@ -176,20 +167,3 @@ def _constant(graph: onnx.GraphProto, owner: Tensor, role: str, values: np.ndarr
     typed = values.astype(NUMPY_TYPES[owner.dtype or onnx.TensorProto.FLOAT])
     graph.initializer.append(numpy_helper.from_array(typed, f"{owner.name} ({role})"))
     return graph.initializer[-1].name
-
-
-def _round(graph: onnx.GraphProto, grids: Mapping[Tensor, float]) -> None:
-    """With operators that every opset has, and without clipping. onnxruntime sorts the nodes itself."""
-    given = {info.name for info in graph.input}
-    after = {tensor.name: f"{tensor.name} (rounded)" for tensor in grids if tensor.name in given}
-    before = {tensor.name: f"{tensor.name} (unrounded)" for tensor in grids if tensor.name not in given}
-    for node in graph.node if grids else ():
-        node.input[:] = [after.get(name, name) for name in node.input]
-        node.output[:] = [before.get(name, name) for name in node.output]
-    for tensor, size in grids.items():
-        name = tensor.name
-        step, half = _constant(graph, tensor, "step", np.array(size)), _constant(graph, tensor, "half", np.array(0.5))
-        last = before.get(name, name)
-        for op, *operands in (("Div", step), ("Add", half), ("Floor",)):
-            graph.node.append(helper.make_node(op, [last, *operands], [last := f"{name} ({op})"]))
-        graph.node.append(helper.make_node("Mul", [last, step], [after.get(name, name)]))

@@ -29,7 +29,7 @@ def refit(
     scalings: Mapping[str, tuple[np.ndarray, np.ndarray]],
     description: str,
 ) -> Variant:
-    """Each layer that a swapped or rounded tensor reaches directly learns to give the original's output again.
+    """Each layer that a swapped tensor reaches directly learns to give the original's output again.
 
     Later layers stay: refitted too, they double the time and do no better on other images. `scalings` are a scale and a
     shift that a layer's output takes afterwards.
@@ -37,7 +37,7 @@ def refit(
     weights = dict(change.weights)
     student = replace(change, weights=weights)
     taught, learnt = Cursor(network, samples), Cursor(network, samples)
-    moved, rng = {*change.swapped, *change.grids}, np.random.default_rng(0)
+    moved, rng = set(change.swapped), np.random.default_rng(0)
     for step in track(network.steps, description):
         if any(tensor.name in moved for tensor in step.inputs):
             if not step.layer or not step.weights:

@@ -21,8 +21,8 @@ class Weights(NamedTuple):
 
 
 def free_weights(layer: Linear) -> Weights | None:
-    """None unless the layer is plain, has known sizes, and has room for a bias for each output."""
-    if layer.is_plain and layer.output.size and (layer.bias or layer.node.op != "MatMul"):
+    """None unless the layer is plain, and has room for a bias for each output."""
+    if layer.is_plain and (layer.bias or layer.node.op != "MatMul"):
         with suppress(Refusal):
             shift, rows, _ = np.atleast_1d(layer.shift()), layer.shape[0], layer.axes  # the window may refuse too
             if shift.size == shift.shape[-1] and shift.size in (1, rows):

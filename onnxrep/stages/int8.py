@@ -1,77 +1,103 @@
-"""The `--int8-friendly` stage of `fuse`."""
+"""The exact steps of `--int8` and `--int8-friendly`."""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
 
 import numpy as np
 
 from onnxrep.errors import OnnxrepError
-from onnxrep.fit.int8.balance import balanced_scales
-from onnxrep.fit.int8.channels import FIXED, channel_classes, scalable
-from onnxrep.fit.int8.harm import harms
+from onnxrep.fit.agreement import Baseline
+from onnxrep.fit.int8.calibrated import Calibrated
+from onnxrep.fit.int8.channels import scalable
+from onnxrep.fit.int8.data import Data
+from onnxrep.fit.int8.equalize import channel_scales, gates_to_open
 from onnxrep.fit.int8.quantizer import is_quantized
-from onnxrep.fit.samples import Samples, made_up_feeds
-from onnxrep.fit.statistics import Range, measure_ranges
-from onnxrep.graph import Node, Tensor, snapshot
-from onnxrep.passes import equalize_channels, split_centre_taps
+from onnxrep.fit.int8.survey import Survey, survey
+from onnxrep.fit.samples import made_up_feeds
+from onnxrep.graph import Tensor, snapshot
+from onnxrep.passes import absorb_hard_sigmoid, equalize_channels, open_gates, split_centre_taps
 from onnxrep.runtime.feeds import Inputs
 from onnxrep.runtime.runner import Runner, require_runnable
+from onnxrep.stages.int8_report import report_result, report_start
 from onnxrep.stages.run import Run
+from onnxrep.targets.quantizer import Quantizer
 
-MOST_SAMPLES = 256
+SUFFIX = "_equalized"
+MADE_UP_ROUNDS = 4  # each made-up input is surveyed with so many random gradients
 
 
 def make_int8_friendly(run: Run) -> None:
-    """Split off extreme centre taps, then equalize the channels."""
-    model, data = run.model, run.options.calibrate
+    """Split off extreme centre taps, open the gates that pay, then equalize the channels."""
+    model = run.model
     if is_quantized(model):
         raise OnnxrepError("--int8-friendly prepares a float model, and this one is already quantized")
-    samples = None
-    if data is not None:
-        from onnxrep.runtime.calibration import calibration_samples
-
-        source = calibration_samples(data, model, crop=run.options.crop, resample=run.options.resample)
-        samples = Samples.spread(source, MOST_SAMPLES, model.graph.inputs[0])
-    run.apply([split_centre_taps])
+    if run.driver.most_steps is not None and len(run.driver.steps) >= run.driver.most_steps:
+        return  # the search for a faulty rewrite stops before these
+    data = None if run.options.calibrate is None else calibration_data(run)
+    calibrated = baseline = None
+    if data and run.driver.most_steps is None:
+        calibrated, baseline = Calibrated(model, quantizer_of(run), *data.feeds()), Baseline(model, data.held_out)
+        report_start(run, calibrated, baseline, data)
+    steps = len(run.driver.steps)
+    run.apply([split_centre_taps, *[absorb_hard_sigmoid] * can_clip(run)])
     if split := run.driver.rewrites[split_centre_taps.name]:
         model.notes.append(f"For INT8, split the centre taps off {split} of the convolutions.")
     if run.select([equalize_channels]):
-        _equalize(run, samples)
+        _equalize(run, data, calibrated if len(run.driver.steps) == steps else None)
+    if data and baseline and not run.options.int8:
+        report_result(run, Calibrated(model, quantizer_of(run), *data.feeds()), baseline, data)
 
 
-def _equalize(run: Run, samples: Samples | None) -> None:
+def calibration_data(run: Run) -> Data:
+    from onnxrep.runtime.calibration import calibration_samples
+
+    options, notes = run.options, run.model.notes
+    assert options.calibrate is not None
+    samples = calibration_samples(options.calibrate, run.model, crop=options.crop, resample=options.resample)
+    notes[:] = dict.fromkeys(notes)  # each stage reads the samples, and says how
+    return Data(samples, run.model.graph.inputs[0])
+
+
+def quantizer_of(run: Run) -> Quantizer:
+    return Quantizer()
+
+
+def can_clip(run: Run) -> bool:
+    return "Clip" in quantizer_of(run).fuses and run.driver.context.target.constraints("Clip") is not None
+
+
+def _equalize(run: Run, data: Data | None, known: Calibrated | None) -> None:
     model = run.model
-    classes = channel_classes(model.graph)
-    free = [tensor for tensor, own in classes.items() if (own != FIXED).any()]
-    touched = {node for tensor in free for node in (tensor.producer, *tensor.users)}
-    layers = {node: layer for node in model.graph.nodes if node in touched and (layer := scalable(node))}
-    if not layers:
+    calibrated, found = _measure(run, data, known)
+    if data and run.select([open_gates]):
+        is_bounded = can_clip(run) and not calibrated.quantizer.tables
+        chosen = gates_to_open(calibrated, found)
+        run.driver.run([open_gates], fitted={gate.name: (twin, is_bounded) for gate, twin in chosen.items()})
+        if opened := run.driver.rewrites[open_gates.name]:
+            model.notes.append(f"For INT8, gave the gates of {opened} activations a layer of their own.")
+    scales = channel_scales(calibrated, found)
+    if not scales:
         model.notes.append(
             "For INT8, found no channel to equalize: that takes float32 layers joined by ReLU or the like."
         )
         return
     run.check()  # while the inner tensors can still be compared with the source's
-    tensors = list(dict.fromkeys([*free, *(end for layer in layers for end in (layer.inputs[0], layer.output))]))
-    ranges = _ranges(run, tensors, samples)
-    scales = balanced_scales([*layers.values()], classes, ranges, harms(model.graph, layers, ranges))
-    run.driver.rename({tensor: model.tensor_names.fresh(f"{tensor.name}_equalized") for tensor in free})
-    _rescale(run, {layer: (scales[classes[layer.inputs[0]]], scales[classes[layer.output]]) for layer in layers})
+    count = rescale(run, scales)
     otherwise = "noise; --calibrate DIR gives real ones" if run.options.input_data is None else "--input-data"
-    source = f"{len(samples):,} samples" if samples else otherwise
-    model.notes.append(f"For INT8, equalized the channels of {len(layers)} layers, by their ranges on {source}.")
+    source = f"{len(data.fitted):,} samples" if data else otherwise
+    model.notes.append(f"For INT8, equalized the channels of {count} layers, by their ranges on {source}.")
 
 
-def _ranges(run: Run, tensors: Sequence[Tensor], samples: Samples | None) -> dict[Tensor, Range]:
-    model, options, names = run.model, run.options, [tensor.name for tensor in tensors]
-    if samples:
-        (source,) = model.graph.inputs
-        return dict(zip(tensors, measure_ranges(model, names, samples.feeds(source), samples.batches(source)).values()))
+def _measure(run: Run, data: Data | None, known: Calibrated | None) -> tuple[Calibrated, Survey]:
+    model, options = run.model, run.options
+    if data:
+        calibrated = known or Calibrated(model, quantizer_of(run), *data.feeds())
+        return calibrated, survey(model, calibrated.extremes, data.surveyed(model))
     try:
         require_runnable(model)
         inputs = Inputs.for_model(model, options.test_input_shapes, options.input_data)
         feeds = list(made_up_feeds(Runner(snapshot(model), once=True), inputs))
-        return dict(zip(tensors, measure_ranges(model, names, feeds, len(feeds)).values()))
+        calibrated = Calibrated(model, quantizer_of(run), feeds, len(feeds))
+        return calibrated, survey(model, calibrated.extremes, feeds * MADE_UP_ROUNDS)
     except OnnxrepError as error:
         advice = "give --calibrate DIR, or --skip equalize-channels"
         raise type(error)(
@@ -79,8 +105,20 @@ def _ranges(run: Run, tensors: Sequence[Tensor], samples: Samples | None) -> dic
         ) from None
 
 
-def _rescale(run: Run, scales: dict[Node, tuple[np.ndarray, np.ndarray]]) -> None:
-    """All of the layers or none, since each undoes another's scales."""
-    run.driver.run([equalize_channels], fitted={layer.output.name: each for layer, each in scales.items()})
-    if run.driver.most_steps is None and (left := [layer for layer in scales if not layer.dead]):
+def rescale(run: Run, scales: dict[Tensor, np.ndarray]) -> int:
+    """All of the layers or none, since each undoes another's scales. Returns how many."""
+    model = run.model
+    touched = {node for tensor in scales for node in (tensor.producer, *tensor.users)}
+    layers = [layer for node in model.graph.nodes if node in touched and (layer := scalable(node))]
+    run.driver.rename({t: model.tensor_names.fresh(f"{t.name.removesuffix(SUFFIX)}{SUFFIX}") for t in scales})
+    fitted = {
+        layer.output.name: (
+            layer.node,
+            *(scales.get(t, np.ones((t.shape or ())[1] or 0)) for t in (layer.source, layer.output)),
+        )
+        for layer in layers
+    }
+    run.driver.run([equalize_channels], fitted=fitted)
+    if run.driver.most_steps is None and (left := [layer.node for layer in layers if not layer.node.dead]):
         raise OnnxrepError(f"the scaled weights of {left[0].label!r} do not fit float32; pass --skip equalize-channels")
+    return len(layers)

@@ -38,6 +38,7 @@ STAGES = (
     Stage("head_layout.lay_out", lambda options: options.head_layout, exact=False),
     Stage("merge.merge_again", lambda options: options.relu or options.head_layout),
     Stage("int8.make_int8_friendly", lambda options: options.prepares_int8),
+    Stage("int8_fit.fit_int8", lambda options: options.int8, exact=False),
     Stage("own.lower", lambda options: any(each.exact and each.phase > Phase.MERGE for each in options.passes)),
     Stage("lower.lower", lambda options: options.target is not None),
 )

@@ -15,7 +15,7 @@ def fit_weights(node: Node, new: Draft) -> Tensor | None:
         before:  x -> Conv -> y
         after:   x -> Conv with other weights -> y
 
-    It acts only with `--calibrate`, on Conv, Gemm, and MatMul with its Add.
+    It acts only for `--relu --calibrate` and `--int8`, on Conv, Gemm, and MatMul with its Add.
     """
     weights = new.context.fitted.get(node.output.name)
     if weights is None or node.graph is not node.graph.model.graph or node.made_by == "fit-weights":

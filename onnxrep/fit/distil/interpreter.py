@@ -16,6 +16,7 @@ from onnxrep.fit.network import Network, Step
 from onnxrep.graph import FLOATS, Node
 from onnxrep.graph.window import pad_widths, slice_windows, window
 from onnxrep.ops.linear import Linear
+from onnxrep.ops.resize import Resize
 from onnxrep.ops.traits import POOLS, RESHAPES, RESIZES
 
 Operator = Callable[..., Any]
@@ -110,10 +111,10 @@ def _pool(node: Node) -> Operator:
 
 
 def _resize(node: Node) -> Operator:
-    size = _shape(node)[2:]
-    if node.attrs.get("mode", "nearest") == "nearest":
+    size, resize = _shape(node)[2:], Resize.of(node)
+    if resize.mode == "nearest":
         return lambda x, *_: functional.interpolate(x, size)
-    corners = node.attrs.get("coordinate_transformation_mode") == "align_corners"
+    corners = resize.transform == "align_corners"
     return lambda x, *_: functional.interpolate(x, size, mode="bilinear", align_corners=corners)
 
 

@@ -7,84 +7,104 @@ and at its least where, for each class of channels, the terms that rise with the
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from onnxrep.fit.int8.channels import FIXED
-from onnxrep.fit.int8.quantizer import ACTIVATION_STEPS, WEIGHT_STEPS, is_clamped
-from onnxrep.fit.statistics import Range
+from onnxrep.fit.int8.quantizer import ACTIVATION_STEPS, WEIGHT_STEPS
+from onnxrep.fit.int8.survey import Channels, Survey
 from onnxrep.graph import Tensor
 from onnxrep.ops.linear import Linear
-from onnxrep.progress import track
+from onnxrep.targets.quantizer import Quantizer
 
 NORM = 12  # the largest value is taken as a norm of this order, which has a slope
-ROUNDS = 200
+ROUNDS = 150
 LARGEST_SCALE = 2.0**12
+PER_TENSOR_SHARE = 0.02  # a scale for each channel is expected, but the model may meet a tool that has none
 Slopes = tuple[np.ndarray, np.ndarray, np.ndarray]  # classes, and the harm that rises and that falls with their scales
+
+
+class Limit(NamedTuple):
+    """The least and the most scale of some classes."""
+
+    classes: np.ndarray
+    least: np.ndarray
+    most: np.ndarray
 
 
 class _Weights:
     """The harm of rounding a layer's weights. Arrays are [groups, channels]."""
 
-    def __init__(self, layer: Linear, classes: Mapping[Tensor, np.ndarray], read: Range, harm: np.ndarray) -> None:
+    def __init__(self, layer: Linear, classes: Mapping[Tensor, np.ndarray], survey: Survey, per_channel: bool) -> None:
         weight = layer.by_groups(layer.kernel())
         peaks, shape = np.abs(weight).max(3).astype(np.float64), (len(weight), -1)
-        self.powers = (peaks / (peaks.max() or 1)) ** NORM
-        self.noise = (peaks.max() / WEIGHT_STEPS) ** 2 * weight.shape[3]
+        peaks *= (
+            survey[layer.output].scale.reshape(shape)[..., None] / survey[layer.source].scale.reshape(shape)[:, None]
+        )
+        self.powers, self.per_channel = (peaks / (peaks.max() or 1)) ** NORM, per_channel
         self.inputs, self.outputs = classes[layer.source].reshape(shape), classes[layer.output].reshape(shape)
-        self.signal, self.harm = read.power.reshape(shape), harm.reshape(shape)
+        noise = (peaks.max() / WEIGHT_STEPS) ** 2 / 12 * weight.shape[3]
+        self.signal, self.harm = (
+            survey[layer.source].power.reshape(shape),
+            survey[layer.output].harm.reshape(shape) * noise,
+        )
 
     def slopes(self, scales: np.ndarray) -> Iterator[Slopes]:
         read, written = scales[self.inputs], scales[self.outputs]
-        over, under = written**NORM, read**-NORM
-        rows = over * np.einsum("goi,gi->go", self.powers, under)
-        columns = under * np.einsum("goi,go->gi", self.powers, over)
-        if not (total := rows.sum()):
-            return
-        signal, harm = self.signal * read**2, self.harm / written**2 * self.noise * total ** (2 / NORM)
-        by_input, by_output = signal * harm.sum(1, keepdims=True), harm * signal.sum(1, keepdims=True)
-        yield self.inputs, by_input, columns / total * by_input.sum()
-        yield self.outputs, rows / total * by_input.sum(), by_output
+        over, under, signal = written**NORM, read**-NORM, self.signal * read**2
+        rows = (self.powers @ under[..., None])[..., 0] + np.finfo(float).tiny
+        total, signals = (over * rows).sum(), signal.sum(1, keepdims=True)
+        shared = self.harm / written**2 * total ** (2 / NORM) * (PER_TENSOR_SHARE if self.per_channel else 1)
+        own = self.harm * rows ** (2 / NORM) * self.per_channel
+        pull = (shared * signals).sum() / (total or 1) * over  # of each row's peak on the one scale
+        columns = under * ((pull + own * signals / rows)[:, None] @ self.powers)[:, 0]
+        yield self.inputs, signal * (shared + own).sum(1, keepdims=True), columns
+        yield self.outputs, pull * rows, shared * signals
 
 
 class _Activation:
     """The harm of rounding a tensor between layers."""
 
-    def __init__(self, classes: np.ndarray, found: Range, harm: np.ndarray) -> None:
-        peaks = np.maximum(found.highest, -found.lowest)
-        self.classes, self.peaks = classes, peaks / (peaks.max() or 1)
-        self.harm = harm * ((found.highest.max() - found.lowest.min()) / ACTIVATION_STEPS) ** 2
+    def __init__(self, classes: np.ndarray, found: Channels) -> None:
+        self.classes, self.harm = classes, found.rounding_harm * (found.span / ACTIVATION_STEPS) ** 2 / 12
+        self.ends = np.stack([found.highest, -found.lowest]) / (found.span or 1)
 
     def slopes(self, scales: np.ndarray) -> Iterator[Slopes]:
         own = scales[self.classes]
-        powers = (self.peaks * own) ** NORM
-        if total := powers.sum():
-            harm = self.harm / own**2 * total ** (2 / NORM)
-            yield self.classes, powers / total * harm.sum(), harm
+        powers = (self.ends * own) ** NORM
+        totals = powers.sum(1) + np.finfo(float).tiny
+        peaks = totals ** (1 / NORM)
+        harm = self.harm * (peaks.sum() / own) ** 2
+        yield self.classes, (peaks / totals) @ powers * (harm.sum() / peaks.sum()), harm
 
 
 def balanced_scales(
     layers: Sequence[Linear],
+    rounded: Sequence[Tensor],
     classes: Mapping[Tensor, np.ndarray],
-    ranges: Mapping[Tensor, Range],
-    harms: Mapping[Tensor, np.ndarray],
+    survey: Survey,
+    quantizer: Quantizer,
+    limits: Iterable[Limit] = (),
 ) -> np.ndarray:
     """A scale for each class."""
     terms: list[_Weights | _Activation] = [
-        *(_Weights(layer, classes, ranges[layer.source], harms[layer.output]) for layer in layers),
-        *(_Activation(classes[t], ranges[t], harm) for t, harm in harms.items() if not is_clamped(t)),
+        *(_Weights(layer, classes, survey, quantizer.per_channel) for layer in layers),
+        *(_Activation(classes[tensor], survey[tensor]) for tensor in rounded if classes[tensor].any()),
     ]
     scales = np.ones(1 + max(int(each.max(initial=0)) for each in classes.values()))
-    for _ in track(range(ROUNDS), "Equalizing"):
+    least, most = scales / LARGEST_SCALE, scales * LARGEST_SCALE
+    for owners, floors, ceilings in limits:
+        np.maximum.at(least, owners, floors)
+        np.minimum.at(most, owners, ceilings)
+    for _ in range(ROUNDS if terms else 0):
         slopes = [each for term in terms for each in term.slopes(scales)]
-        if not slopes:
-            break
         owners, *sides = (np.concatenate(part, axis=None) for part in zip(*slopes))
         rising, falling = (np.bincount(owners, side, len(scales)) for side in sides)
         moves = (rising > 0) & (falling > 0)
         moves[FIXED] = False
         # The ratio changes with at most this power of a scale and of a neighbour's, so the step cannot overshoot.
         scales[moves] *= np.exp((np.log(falling[moves]) - np.log(rising[moves])) / (2 * NORM + 4))
-        scales = scales.clip(1 / LARGEST_SCALE, LARGEST_SCALE)
+        scales = scales.clip(least, most)
     return scales

@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
-from math import hypot
+from math import hypot, sqrt
 
 import numpy as np
 
-from onnxrep.errors import CannotCheck, OnnxrepError
-from onnxrep.fit.drift import undecoded_tensors
+from onnxrep.errors import OnnxrepError
+from onnxrep.fit.drift import drift, undecoded_tensors
+from onnxrep.fit.gradient import Gradients
+from onnxrep.fit.int8.calibrated import Calibrated, add_constant
 from onnxrep.fit.int8.centre_taps import centre_ratio
-from onnxrep.fit.int8.quantizer import is_quantized, rounded_kernel, rounded_tensors, step_of
-from onnxrep.fit.network import Network, Variant
-from onnxrep.fit.samples import Samples
-from onnxrep.fit.sensitivity import Trial
-from onnxrep.fit.statistics import measure_ranges
-from onnxrep.graph import Model, Tensor
-from onnxrep.graph.cost import macs
+from onnxrep.fit.int8.data import Data
+from onnxrep.fit.int8.quantizer import is_quantized, layers_of, rounded_kernel
+from onnxrep.fit.int8.survey import by_channel, harm_of, passes, rounding_error
+from onnxrep.graph import Model, Node, Snapshot, Tensor, snapshot
+from onnxrep.graph.storage import NUMPY_TYPES
 from onnxrep.ops.linear import Linear
 from onnxrep.progress import track
+from onnxrep.runtime.feeds import Feed
+from onnxrep.runtime.runner import Runner
+from onnxrep.targets.quantizer import Quantizer
 
-MOST_LAYERS = 500  # each is tried in the whole model, so the time grows with their square
-MOST_CALIBRATED, MOST_MEASURED = 512, 64  # samples
-RANKING_MACS = 5e11
-_MACS_A_NODE = 1e6  # what starting a node costs, in the same unit
+_QUANTIZERS = Quantizer(per_channel=False), Quantizer(per_channel=True)
 
 
 @dataclass
 class LayerError:
-    """The error at the model's end when only that part of this layer is rounded."""
+    """The error at the model's end, to first order, when only that part of this layer is rounded."""
 
     node: str
     op: str
@@ -55,44 +57,68 @@ def simulate_int8(model: Model, samples: Sequence[np.ndarray]) -> Int8Simulation
     """Weights are rounded symmetrically, and activations between their extremes on the samples."""
     if is_quantized(model):
         raise OnnxrepError("--int8 simulates a float model, and this one is already quantized")
-    network = Network(model, samples[0].shape, undecoded_tensors(model))
-    layers, source = list(network.layers.values()), network.input
-    if not 0 < len(layers) <= MOST_LAYERS:
-        raise OnnxrepError(f"--int8 needs 1 to {MOST_LAYERS} layers with constant weights, and found {len(layers)}")
-    owners = rounded_tensors(layers)
-    calibration, measured = (Samples.spread(samples, n, source) for n in (MOST_CALIBRATED, _affordable(network)))
-    names = [tensor.name for tensor in owners]
-    ranges = measure_ranges(network.model, names, calibration.feeds(source), calibration.batches(source))
-    try:
-        trial = Trial(network, measured.feeds(source))
-    except CannotCheck as cause:
-        raise CannotCheck(f"onnxruntime cannot run the simulation: {cause}") from None
-
-    def error(rounded: Sequence[Linear], per_channel: bool = False, tensors: Iterable[Tensor] = ()) -> float:
-        kernels = {layer.output.name: rounded_kernel(layer, per_channel) for layer in rounded}
-        return trial(Variant(kernels=kernels, grids={each.name: step_of(each, ranges[each.name]) for each in tensors}))
-
-    ranked = [
-        LayerError(
-            layer.node.label,
-            layer.node.op,
-            weights_per_tensor=error([layer]),
-            weights_per_channel=error([layer], per_channel=True),
-            activations=error([], tensors=(tensor for tensor, owner in owners.items() if owner is layer)),
-            centre_ratio=centre_ratio(layer.node),
-        )
-        for layer in track(layers, "Rounding each layer")
-    ]
-    ranked.sort(key=lambda each: -hypot(each.weights_per_tensor, each.activations))
-    per_tensor, per_channel = (error(layers, each, owners) for each in (False, True))
-    return Int8Simulation(per_tensor, per_channel, ranked, len(calibration), len(measured), _notes(network.model))
+    if not layers_of(model.graph):
+        raise OnnxrepError("--int8 needs a layer with constant weights, and found none")
+    data = Data(samples, model.graph.inputs[0], hold_out=False)
+    calibrated, ends = Calibrated(model, Quantizer(), *data.feeds()), undecoded_tensors(model)
+    feeds = data.surveyed(model)
+    distinct = list({id(feed): feed for feed in feeds}.values())
+    expected = list(map(Runner(snapshot(model), ends), distinct))
+    per_tensor, per_channel = (
+        drift(zip(expected, map(calibrated.simulation(probes=ends, quantizer=each), distinct)), ends)
+        for each in _QUANTIZERS
+    )
+    measured = min(len(distinct) * data.batch, len(data.fitted))
+    return Int8Simulation(
+        per_tensor, per_channel, _ranked(calibrated, feeds), len(data.fitted), measured, _notes(model)
+    )
 
 
-def _affordable(network: Network) -> int:
-    """How many samples to measure on: each runs three times for each layer."""
-    layers = network.layers.values()
-    a_run = sum(macs(layer.node) or 0 for layer in layers) + _MACS_A_NODE * len(network.model.graph.nodes)
-    return min(MOST_MEASURED, max(1, int(RANKING_MACS / (3 * len(layers) * a_run))) * network.batch)
+def _ranked(calibrated: Calibrated, feeds: Sequence[Feed]) -> list[LayerError]:
+    model, owners = calibrated.model, _owners(calibrated)
+    saved = snapshot(model).copy()
+    errors = {layer.node.output: _add_errors(saved, layer) for layer in calibrated.layers}
+    gradients = Gradients(model, saved, [name for names in errors.values() for name in names])
+    harms: dict[Node, np.ndarray] = defaultdict(lambda: np.zeros(3))
+    for values, slopes in passes(model, gradients, track(feeds, "Measuring each layer")):
+        for tensor, gradient in slopes:
+            slope = by_channel(tensor, gradient)
+            for column, name in enumerate(errors.get(tensor, ())):
+                harms[owners[tensor]][column] += harm_of(slope, by_channel(tensor, values[name]))
+            if tensor in calibrated.rounded and tensor in owners:
+                error = rounding_error(by_channel(tensor, values[tensor.name]), calibrated.grid(tensor))
+                harms[owners[tensor]][2] += harm_of(slope, error)
+    ranked = []
+    for node in (layer.node for layer in calibrated.layers):
+        per_tensor, per_channel, activations = (sqrt(harm / len(feeds)) for harm in harms[node])
+        ranked.append(LayerError(node.label, node.op, per_tensor, per_channel, activations, centre_ratio(node)))
+    return sorted(ranked, key=lambda each: -hypot(each.weights_per_tensor, each.activations))
+
+
+def _add_errors(saved: Snapshot, layer: Linear) -> list[str]:
+    """Copies of the layer that give what each quantizer's rounding adds to its result."""
+    nodes, kernel, names = saved.skeleton.graph.node, layer.kernel(), []
+    source = next(node for node in nodes if layer.node.output.name in node.output)
+    for index, quantizer in enumerate(_QUANTIZERS):
+        copy, name = deepcopy(source), f"{layer.node.output.name} (error {index})"
+        lost = layer.stored(rounded_kernel(kernel, quantizer) - kernel).astype(NUMPY_TYPES[layer.weight.dtype])
+        copy.name, copy.output[0], copy.input[1] = "", name, add_constant(saved, f"{name} kernel", lost)
+        if len(copy.input) > 2 and copy.input[2]:
+            copy.input[2] = add_constant(saved, f"{name} bias", np.zeros(layer.shape[0], lost.dtype))
+        nodes.append(copy)
+        names.append(name)
+    return names
+
+
+def _owners(calibrated: Calibrated) -> dict[Tensor, Node]:
+    """The layer that answers for each tensor: the last one before it, or else its first reader."""
+    layers = {layer.node for layer in calibrated.layers}
+    owners: dict[Tensor, Node] = {}
+    for node in calibrated.model.graph.nodes:
+        before = [node] if node in layers else [owners[t] for t in node.inputs if t in owners]
+        if before:
+            owners |= dict.fromkeys(node.outputs, max(before, key=lambda each: each.rank))
+    return {layer.source: layer.node for layer in reversed(calibrated.layers)} | owners
 
 
 def _notes(model: Model) -> list[str]:

@@ -1,0 +1,81 @@
+"""From a survey to the gates that are to be opened, and the scales of the channels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from onnxrep.fit.int8.balance import Limit, balanced_scales
+from onnxrep.fit.int8.calibrated import Calibrated
+from onnxrep.fit.int8.channels import channel_classes, scalable
+from onnxrep.fit.int8.gates import can_open, chosen_gates
+from onnxrep.fit.int8.survey import Survey
+from onnxrep.graph import Tensor
+from onnxrep.ops.clip import bounds_of
+from onnxrep.ops.gated import Gated
+
+HEADROOM, MOST_LIFT = 1.4, 16  # a lifted channel's highest value stays this far below its bound; and the largest scale
+ByChannel = Mapping[Tensor, np.ndarray]
+
+
+def gates_to_open(calibrated: Calibrated, survey: Survey) -> dict[Tensor, bool]:
+    """By their outputs, with whether each gets a twin."""
+    gates = list(filter(can_open, calibrated.gates))
+    if not gates:
+        return {}
+    shut, opened = _classes(calibrated), _classes(calibrated, gates)
+    before, after = _solved(calibrated, survey, shut), _solved(calibrated, survey, opened)
+    gains = np.zeros(len(after))
+    for tensor in _rounded(calibrated, survey, opened):
+        found, now = survey[tensor], before[shut[tensor]] if tensor in shut else 1.0
+        np.add.at(gains, opened[tensor], found.noise(now) - found.noise(after[opened[tensor]]))
+    return chosen_gates(gates, calibrated.layers, opened, gains, survey)
+
+
+def channel_scales(calibrated: Calibrated, survey: Survey) -> dict[Tensor, np.ndarray]:
+    """For the tensors that change. Gates may have been opened since the survey."""
+    classes = _classes(calibrated)
+    return _by_tensor(classes, _solved(calibrated, survey, classes))
+
+
+def scales_through_bounds(calibrated: Calibrated, survey: Survey) -> dict[Tensor, np.ndarray]:
+    """Scales that also pass each Clip from zero, in the channels that stay well below its bound on the samples.
+
+    That frees ReLU6, and lifts a gate that is always nearly shut. The features behind a gate are then balanced again.
+    """
+    graph = calibrated.model.graph
+    clips = {node: bounds_of(node) for node in graph.nodes if node.op == "Clip" and node.output in survey}
+    tops = {node: top for node, (floor, top) in clips.items() if floor == 0 and top}
+    if not tops:
+        return {}
+    classes, limits = channel_classes(graph, {node: node.inputs[0] for node in tops}, gates_first=True), []
+    for node, top in tops.items():
+        if len(own := classes[node.output]) == len(highest := survey[node.output].highest):
+            room = top / np.maximum(HEADROOM * highest, top / MOST_LIFT)
+            limits.append(Limit(own, np.where(room > 1, 0, 1.0), np.maximum(room, 1)))
+    first = _by_tensor(classes, _solved(calibrated, survey, classes, limits))
+    second = channel_scales(
+        calibrated, {t: found.scaled(first[t]) if t in first else found for t, found in survey.items()}
+    )
+    return first | {tensor: scales * first.get(tensor, 1.0) for tensor, scales in second.items()}
+
+
+def _classes(calibrated: Calibrated, opened: Sequence[Gated] = ()) -> ByChannel:
+    return channel_classes(calibrated.model.graph, {node: gate.source for gate in opened for node in gate.nodes})
+
+
+def _by_tensor(classes: ByChannel, scales: np.ndarray) -> dict[Tensor, np.ndarray]:
+    return {tensor: scales[own] for tensor, own in classes.items() if own.any()}
+
+
+def _solved(calibrated: Calibrated, survey: Survey, classes: ByChannel, limits: Iterable[Limit] = ()) -> np.ndarray:
+    layers = (layer for layer in calibrated.layers if scalable(layer.node) and layer.output in classes)
+    free = [layer for layer in layers if classes[layer.source].any() or classes[layer.output].any()]
+    return balanced_scales(free, _rounded(calibrated, survey, classes), classes, survey, calibrated.quantizer, limits)
+
+
+def _rounded(calibrated: Calibrated, survey: Survey, classes: ByChannel) -> list[Tensor]:
+    """Those whose noise the scales change."""
+    tensors = (tensor for tensor in calibrated.rounded if tensor not in calibrated.within_gates)
+    return [tensor for tensor in tensors if len(classes.get(tensor, ())) == len(survey[tensor].harm)]

@@ -1,0 +1,86 @@
+"""Which gated activations are worth a second layer, through which scales can pass them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from math import ceil, prod
+
+import numpy as np
+
+from onnxrep.fit.int8.channels import FIXED, merged, scalable
+from onnxrep.fit.int8.survey import Survey
+from onnxrep.graph import Tensor
+from onnxrep.ops.gated import Gated
+from onnxrep.ops.linear import Linear
+
+# A typical NPU: it works on blocks of channels, and waits for the slower of its arithmetic and its memory.
+BLOCK, LEAST_CYCLES, BYTES_A_CYCLE = 32, 4, 24
+BUDGET = 0.09  # of the cycles, and of the traffic
+# The harm that a gate must save for each share of the cost that it adds: within the budget, and past it.
+WORTH, WORTH_PAST_BUDGET = 0.02, 0.15
+
+
+def has_twin(gate: Gated) -> bool:
+    """Whether the gate can be a copy of the layer before it."""
+    source = gate.source
+    is_private = set(source.users) <= set(gate.nodes) and not source.pins and not source.kept
+    return is_private and source.producer is not None and scalable(source.producer) is not None
+
+
+def can_open(gate: Gated) -> bool:
+    return has_twin(gate) or ((gate.source.rank or 0) > 2 and bool((gate.source.shape or ())[1]))
+
+
+def chosen_gates(
+    gates: Sequence[Gated],
+    layers: Sequence[Linear],
+    classes: Mapping[Tensor, np.ndarray],
+    gains: np.ndarray,
+    survey: Survey,
+) -> dict[Tensor, bool]:
+    """By their outputs, with whether each is to be a twin. `classes` and their `gains` are with every gate open."""
+    owned = {gate.output: own[own != FIXED] for gate in gates if (own := classes[gate.source]).any()}
+    # Activations whose channels meet in a sum must be opened together.
+    family = merged(len(gains), [(own, np.full_like(own, own[0])) for own in owned.values()])
+    gains = np.bincount(family, gains, len(gains))
+    total = total_cost(layers, gates, survey)
+    forms: dict[int, dict[Tensor, bool]] = {}
+    costs: dict[int, np.ndarray] = {}
+    for gate in (gate for gate in gates if gate.output in owned):
+        key, options = family[owned[gate.output][0]], _added_costs(gate, survey)
+        twin = forms.setdefault(key, {})[gate.output] = min(options, key=lambda each: (options[each] / total).sum())
+        costs[key] = costs.get(key, 0) + options[twin] / total
+    chosen: dict[Tensor, bool] = {}
+    spent = np.zeros(2)
+    for key in sorted(costs, key=lambda key: -gains[key] / costs[key].sum()):
+        if gains[key] > costs[key].max() * (WORTH if (spent + costs[key]).max() <= BUDGET else WORTH_PAST_BUDGET):
+            chosen |= forms[key]
+            spent += costs[key]
+    return chosen
+
+
+def _added_costs(gate: Gated, survey: Survey) -> dict[bool, np.ndarray]:
+    """Cycles and elements read, as a twin and as a depthwise layer. A chip multiplies as it writes the twin."""
+    shape, options = survey[gate.source].shape, {}
+    size = prod(shape)
+    if len(shape) > 2:
+        options[False] = np.array([2 * size / BYTES_A_CYCLE, 3 * size])
+    if has_twin(gate) and gate.source.producer and (layer := Linear.of(gate.source.producer)):
+        options[True] = _cost(layer, survey) + (0, size)
+    return options
+
+
+def _cost(layer: Linear, survey: Survey) -> np.ndarray:
+    outputs, inputs, *taps = layer.shape
+    read, written = prod(survey[layer.source].shape) + prod(layer.shape), prod(survey[layer.output].shape)
+    if inputs == 1 and layer.groups > 1:
+        a_place = prod(taps) * ceil(outputs / (2 * BLOCK))
+    else:
+        a_place = max(prod(taps) * ceil(inputs / BLOCK), LEAST_CYCLES) * ceil(outputs / BLOCK)
+    return np.array([max(written / outputs * a_place, (read + written) / BYTES_A_CYCLE), read])
+
+
+def total_cost(layers: Sequence[Linear], gates: Sequence[Gated], survey: Survey) -> np.ndarray:
+    fused = {node for gate in gates for node in gate.nodes}
+    joins = (t for t in survey if t.producer and t.producer.op in ("Add", "Mul", "Concat") and t.producer not in fused)
+    return np.sum([_cost(layer, survey) for layer in layers], 0) + (0, sum(prod(survey[t].shape) for t in joins))

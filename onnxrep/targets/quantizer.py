@@ -1,0 +1,19 @@
+"""How a chip's tools round a model to 8 bits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Quantizer:
+    """The fields are a target's `[int8]`. The defaults are onnxruntime's `quantize_static` with `per_channel`.
+
+    Every tensor between operators has one scale, and 255 steps between its extremes on the calibration samples.
+    """
+
+    per_channel: bool = True  # each output channel of a kernel has its own scale
+    symmetric: bool = True  # weights have 127 steps on each side of zero, and not 255 between their extremes
+    fuses: Sequence[str] = ("Relu", "Clip")  # operators whose input is not rounded, if nothing else reads it
+    tables: bool = False  # SiLU and HardSwish are one lookup, and no range goes past where an activation turns flat
