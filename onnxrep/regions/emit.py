@@ -48,7 +48,7 @@ def plan(path: Path) -> Plan | None:
         axis, cost, build = 1, affine.cost, partial(_conv, affine, name)
     elif _only_pads_a_pool(path):
         axis, cost, build = 1, affine.cost, partial(_pool, affine, path.nodes[-1].name)
-    elif ops == {"Pad"} and affine.is_diagonal and affine.fill is None and not affine.is_pointwise:
+    elif ops == {"Pad"} and affine.is_diagonal and not affine.is_pointwise and _is_plain_mean(affine):
         axis, cost, build = path.axis_in, Cost.copy(affine.elements_out), partial(_pad, affine, path.axis_in)
     elif not affine.is_pointwise:
         return None
@@ -87,12 +87,18 @@ def _moved(new: Builder, x: Tensor, source: int, target: int) -> Tensor:
 def _only_pads_a_pool(path: Path) -> bool:
     """Runtimes take a pool's padding only if it is narrower than the kernel."""
     affine, ops = path.affine, [node.op for node in path.nodes]
-    if ops[-1:] != ["AveragePool"] or set(ops[:-1]) != {"Pad"} or affine.fill is not None:
+    if ops[-1:] != ["AveragePool"] or set(ops[:-1]) != {"Pad"}:
         return False
     fits = all(
         axis.spacing <= 1 and 0 <= pad < axis.kernel for axis in affine.axes for pad in (axis.before, axis.after)
     )
-    return fits and affine.groups == affine.channels_in == affine.channels_out
+    return fits and affine.groups == affine.channels_in == affine.channels_out and _is_plain_mean(affine)
+
+
+def _is_plain_mean(affine: Affine) -> bool:
+    """Of its window, which for one tap is a copy. A sum of such paths has the same operators, and other weights."""
+    is_mean = np.allclose(affine.weight(), 1 / np.prod(affine.kernel), rtol=1e-12, atol=0)
+    return is_mean and affine.fill is None and not affine.bias.any()
 
 
 def _pads(affine: Affine) -> list[int]:
