@@ -156,3 +156,9 @@ def test_a_reshape_that_no_other_can_replace_stays_on_the_cpu():
     assert [each.reason for each in report.fallbacks] == [
         "it changes the number of pixels, and they are no multiple of 16"
     ]
+
+
+@pytest.mark.parametrize(("axes", "left"), [([-1, -2], "GlobalAveragePool"), ([-2, -1], "ReduceMean")])
+def test_a_mean_whose_axes_run_backwards_becomes_a_pool(axes, left):
+    n = Net()
+    assert ops(fused(n.model(n.ReduceMean(n.x, axes=axes)), target="rk3566")[0]) == {left: 1}

@@ -134,6 +134,7 @@ def _reductions() -> None:
             if op != "Prod" or len(axes) == 1:  # that one overflows
                 operator(f"Reduce{op} {name}", f"Reduce{op}", ints(*axes), opset=18)
         operator(f"Reduce{op} tokens", f"Reduce{op}", ints(-1), shape=TOKENS, opset=18)
+    operator("ReduceMean pixels backwards", "ReduceMean", ints(-1, -2), opset=18)
     for op in ("Softmax", "LogSoftmax"):
         for axis in (1, 2, 3):
             operator(f"{op} axis {axis}", op, axis=axis)

@@ -8,7 +8,7 @@ from onnxrep.graph import Node
 from onnxrep.graph.window import slice_windows
 from onnxrep.ops.resize import Resize
 from onnxrep.ops.traits import POOLS, REDUCTIONS, RESIZES
-from onnxrep.targets.constraints import WINDOWED, axis_of, constraint, order_of, reduced_axes
+from onnxrep.targets.constraints import WINDOWED, axis_of, constraint, order_of
 from onnxrep.targets.geometry import axes_of, pooled_extent
 from onnxrep.targets.rearranging import is_between_images
 
@@ -53,7 +53,8 @@ def strides(node: Node, allowed: list[int]) -> str | None:
 def image_axes(node: Node, allowed: list[list[int]]) -> str | None:
     if node.inputs[0].rank != 4:
         return None
-    return _among("axes are", reduced_axes(node) if node.op in REDUCTIONS else [axis_of(node)], allowed)
+    axes = [axis % 4 for axis in node.argument(1, "axes") or ()] if node.op in REDUCTIONS else [axis_of(node)]
+    return _among("axes are", axes, allowed)
 
 
 @constraint(list[list[int]], ["Transpose"])
