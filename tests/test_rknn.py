@@ -14,7 +14,6 @@ from onnxrep.export.rknn import environment, export, files, noise
 from onnxrep.export.rknn.feeding import pixels_of
 from onnxrep.export.rknn.samples import share_samples
 from onnxrep.graph import load
-from onnxrep.report import Int8
 
 SAMPLE = Path(__file__).parent.parent / "samples/yolov5_repvgg"
 MEAN, STD = np.float32([120, 60, 20]), np.float32([70, 40, 100])
@@ -151,7 +150,8 @@ def test_wide_tensors_keep_what_8_bits_would_lose(toolkit, chip, wide_type):
 def test_the_fits_wide_tensors_reach_the_compiler(builds, photos, tmp_path, monkeypatch):
     def naming_the_output(model, options, pipeline=export.run_pipeline):
         outcome = pipeline(model, options)
-        outcome.report.int8 = Int8([outcome.model.graph.outputs[0].name])
+        if outcome.report.int8:
+            outcome.report.int8.wide_tensors = [outcome.model.graph.outputs[0].name, "gone"]
         return outcome
 
     monkeypatch.setattr(export, "run_pipeline", naming_the_output)
@@ -160,6 +160,7 @@ def test_the_fits_wide_tensors_reach_the_compiler(builds, photos, tmp_path, monk
     result = onnxrep.export_rknn(model, tmp_path / "a.rknn", target="rk3588", calibrate=photos, int8=True)
     assert [layer.dtype for layer in result.table.layers if layer.kind.startswith("Conv")] == ["INT8", "FLOAT16"]
     assert result.wide_tensors == [model.graph.output[0].name] and result.agreement.value < 0.05
+    assert "'gone'" in result.report.warnings[-1]
 
 
 @pytest.mark.parametrize("kind", ["grey", "half", "two inputs", "rows"])

@@ -90,7 +90,7 @@ def export_rknn(
             unfitted = run_pipeline(model, replace(exact, verify=False)).model if fits else outcome.model
             trial = HeldOut(unfitted, shares.held_out, pixels) if shares else OneInput(unfitted, asked, pixels)
         report = outcome.report
-        wide = report.int8.wide_tensors if asked.int8 and report.int8 else []
+        wide = _wide_tensors(outcome) if asked.int8 else []
         built = _compile(toolkit, outcome, chip, pixels, shares, trial.feeds if trial else [], wide)
         agreement = trial.agreement(built.outputs) if trial else None
     _explain(report, outcome.model, pixels)
@@ -124,6 +124,14 @@ def _chip(options: Options) -> str:
     if chip in WITHOUT_FLOATS and options.calibrate is None:
         raise OnnxrepError(f"{chip} has no fp16; give --calibrate a folder of images, to build in INT8")
     return chip
+
+
+def _wide_tensors(outcome: Outcome) -> list[str]:
+    report, present = outcome.report, outcome.model.graph.tensors()
+    named = report.int8.wide_tensors if report.int8 else []
+    if lost := [repr(name) for name in named if name not in present]:
+        report.warnings.append(f"these need 16 bits and get 8, as the lowering replaced them: {', '.join(lost)}")
+    return [name for name in named if name in present]
 
 
 def _compile(
