@@ -9,8 +9,10 @@ from test_int8 import int8_error, kernels, samples
 from test_int8_gates import uneven
 
 import onnxrep
+from onnxrep.fit.int8.calibrated import Calibrated
 from onnxrep.fit.int8.quantizer import rounded_kernel
 from onnxrep.fit.int8.rounding import rounded_weights
+from onnxrep.fit.int8.settle import settled_scales
 from onnxrep.graph import load
 from onnxrep.targets.quantizer import Quantizer
 
@@ -54,9 +56,9 @@ def test_a_gate_that_is_always_nearly_shut_is_lifted(tmp_path):
 
 def test_an_outlier_that_counts_for_little_is_cut_off():
     net = Net(("n", 3, 8, 8))
-    source = net.model(net.Tanh(net.conv(net.Tanh(net.conv(net.x, 3)))))
+    source = net.model(net.Tanh(net.conv(net.Tanh(net.conv(net.Relu(net.conv(net.x, 3, kernel=1, bias=False)), kernel=1)))))
     data = samples(64) - 0.5
-    data[::8, :, 4, 4] = 200
+    data[::8, :, 4, 4], data[1::8, :, 4, 4] = 200, -200
     result, report = onnxrep.fuse(source, int8=True, calibrate=data)
     assert ops(result)["Clip"] and report.rewrites["bound-outliers"] and report.int8.in_float < 0.05
 
@@ -97,3 +99,16 @@ def test_the_command_says_what_is_not_exact_and_what_it_costs(cli):
     assert ran.status == 0 and "That is not exact" in said and "on 8 samples that were not fitted; before" in said
     found = json.loads(cli("fuse", uneven(), "out.onnx", "--int8", "--calibrate", "samples.npz", "--json").out)["int8"]
     assert found["in_float"] < found["after"] < found["before"] / 5
+
+
+def test_the_value_of_a_flat_background_is_put_on_the_grid():
+    net, backgrounds = Net((1, 1, 16, 16)), np.array([1.5, 2.5, 3.4, 4.0])
+    name = net.Relu(net.Conv(net.x, np.ones((4, 1, 1, 1)), backgrounds))
+    model = load(net.model(net.AveragePool(net.conv(name, kernel=1), kernel_shape=[8, 8])))
+    images = np.zeros((16, 1, 1, 16, 16), np.float32)
+    images[0, ..., 0, 0] = 300
+    feeds, tensor = [{"x": image} for image in images], model.graph.tensors()[name]
+    calibrated = Calibrated(model, Quantizer(), feeds, len(feeds))
+    scales, bounds = settled_scales(calibrated, {tensor: (0, 255)}, {tensor: 1}, 1, feeds[1:])
+    settled = backgrounds * scales[tensor]
+    assert bounds == {tensor: (0, 255)} and settled[3] == 4 and np.abs(settled - settled.round()).max() < 0.05

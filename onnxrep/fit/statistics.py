@@ -35,7 +35,7 @@ def measure_extremes(
     graph = saved.skeleton.graph
     try:
         require_runnable(model)
-        runner = Runner(saved, [name for pair in ends.values() for name in pair])
+        runner = Runner(saved, [name for pair in ends.values() for name in pair], optimization="all")
         found = [_without(runner(feed), graph.output) for feed in track(feeds, "Measuring ranges", count)]
     except CannotCheck as error:
         raise CannotCheck(f"onnxruntime cannot run the model on the calibration data: {error}") from None

@@ -10,6 +10,7 @@ from onnxrep.fit.int8.calibrated import Calibrated
 from onnxrep.fit.int8.channels import scalable
 from onnxrep.fit.int8.data import Data
 from onnxrep.fit.int8.equalize import channel_scales, gates_to_open
+from onnxrep.fit.int8.gates import tolerated_harm
 from onnxrep.fit.int8.quantizer import is_quantized
 from onnxrep.fit.int8.survey import Survey, survey
 from onnxrep.fit.samples import made_up_feeds
@@ -22,6 +23,7 @@ from onnxrep.stages.run import Run
 from onnxrep.targets.quantizer import Quantizer
 
 SUFFIX = "_equalized"
+WIDE_GATE = 100  # a range of a Sigmoid's input that is worth a Clip
 MADE_UP_ROUNDS = 4  # each made-up input is surveyed with so many random gradients
 
 
@@ -61,6 +63,10 @@ def quantizer_of(run: Run) -> Quantizer:
     return Quantizer()
 
 
+def tolerated(run: Run) -> float:
+    return tolerated_harm(run.report.int8.measure if run.report.int8 else "")
+
+
 def can_clip(run: Run) -> bool:
     return "Clip" in quantizer_of(run).fuses and run.driver.context.target.constraints("Clip") is not None
 
@@ -69,9 +75,12 @@ def _equalize(run: Run, data: Data | None, known: Calibrated | None) -> None:
     model = run.model
     calibrated, found = _measure(run, data, known)
     if data and run.select([open_gates]):
-        is_bounded = can_clip(run) and not calibrated.quantizer.tables
-        chosen = gates_to_open(calibrated, found)
-        run.driver.run([open_gates], fitted={gate.name: (twin, is_bounded) for gate, twin in chosen.items()})
+        chosen = gates_to_open(calibrated, found, tolerated(run))
+        may_clip = can_clip(run) and not calibrated.quantizer.tables
+        wide = {
+            each.output for each in calibrated.gates if each.source in found and found[each.source].span > WIDE_GATE
+        }
+        run.driver.run([open_gates], fitted={t.name: (twin, may_clip and t in wide) for t, twin in chosen.items()})
         if opened := run.driver.rewrites[open_gates.name]:
             model.notes.append(f"For INT8, gave the gates of {opened} activations a layer of their own.")
     scales = channel_scales(calibrated, found)
@@ -105,12 +114,17 @@ def _measure(run: Run, data: Data | None, known: Calibrated | None) -> tuple[Cal
         ) from None
 
 
-def rescale(run: Run, scales: dict[Tensor, np.ndarray]) -> int:
-    """All of the layers or none, since each undoes another's scales. Returns how many."""
+def rescale(run: Run, scales: dict[Tensor, np.ndarray], again: bool = False) -> int:
+    """All of the layers or none, since each undoes another's scales. Returns how many.
+
+    A tensor that is scaled `again` in one run keeps the name that it got then.
+    """
     model = run.model
     touched = {node for tensor in scales for node in (tensor.producer, *tensor.users)}
     layers = [layer for node in model.graph.nodes if node in touched and (layer := scalable(node))]
-    run.driver.rename({t: model.tensor_names.fresh(f"{t.name.removesuffix(SUFFIX)}{SUFFIX}") for t in scales})
+    run.driver.rename(
+        {t: model.tensor_names.fresh(t.name + SUFFIX) for t in scales if SUFFIX not in t.name or not again}
+    )
     fitted = {
         layer.output.name: (
             layer.node,

@@ -69,7 +69,7 @@ class _Activation:
 
     def __init__(self, classes: np.ndarray, found: Channels) -> None:
         self.classes, self.harm = classes, found.rounding_harm * (found.span / ACTIVATION_STEPS) ** 2 / 12
-        self.ends = np.stack([found.highest, -found.lowest]) / (found.span or 1)
+        self.ends = found.reach / (found.reach.max(1).sum() or 1)
 
     def slopes(self, scales: np.ndarray) -> Iterator[Slopes]:
         own = scales[self.classes]

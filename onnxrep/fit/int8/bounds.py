@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from onnxrep.fit.gradient import Gradients
 from onnxrep.fit.int8.calibrated import Calibrated
-from onnxrep.fit.int8.gates import WORTH, total_cost
+from onnxrep.fit.int8.gates import total_cost
 from onnxrep.fit.int8.survey import Survey, by_channel, harm_of, passes, rounding_error
 from onnxrep.graph import Tensor
 from onnxrep.ops.clip import bounds_of
@@ -21,20 +21,20 @@ from onnxrep.runtime.feeds import Feed
 
 SHARES = np.array([1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.42, 0.35, 0.28])  # of an extreme, at which a bound is tried
 LEAST_GAIN = 2e-5
+FEW_PLACES = 25  # in a map of fewer, the samples show too little of what would be cut
 SATURATED = [[9], [6]]  # for a Sigmoid; further out below zero, where a SiLU multiplies what is left by a large input
-Bounds = dict[Tensor, tuple[float | None, float | None]]
+Bounds = dict[Tensor, tuple[float, float]]
 
 
 class Outliers:
     """The harm of rounding each tensor as it is, and of cutting it off at each of some bounds."""
 
-    def __init__(self, calibrated: Calibrated, survey: Survey, feeds: Sequence[Feed]) -> None:
-        """`survey` is read for its sizes alone."""
+    def __init__(self, calibrated: Calibrated, survey: Survey, feeds: Sequence[Feed], worth: float) -> None:
+        """`survey` is read for its sizes. `worth` is the harm that a Clip must save for each share of added traffic."""
         model, reads = calibrated.model, total_cost(calibrated.layers, calibrated.gates, survey)[1]
         self._tried = {t: _tried(calibrated, t) for t in calibrated.rounded if _can_bound(calibrated, t)}
-        self._prices = {
-            t: 0 if _is_absorbed(calibrated, t) else WORTH * prod(survey[t].shape) / reads for t in self._tried
-        }
+        self._prices = {t: worth * _added_reads(calibrated, t) * prod(survey[t].shape) / reads for t in self._tried}
+        self._scarcity = {t: 1 + FEW_PLACES / (prod(survey[t].shape[2:]) or 1) for t in self._tried}
         self._cutting = {tensor: np.zeros((2, len(SHARES))) for tensor in self._tried}
         self.rounding: dict[Tensor, float] = {}
         for values, gradients in passes(model, Gradients(model), track(feeds, "Fitting bounds")):
@@ -47,14 +47,15 @@ class Outliers:
 
     def bounds(self, caution: float) -> tuple[Bounds, dict[Tensor, float]]:
         """Those that gain enough when cutting counts `caution` times, and the harm that rounding will still do."""
-        found, left = {}, dict(self.rounding)
+        found: Bounds = {}
+        left = dict(self.rounding)
         for tensor, (floors, ceilings) in self._tried.items():
             spans = ceilings - floors[:, None]
             rounding = left.get(tensor, 0) * (spans / (spans[0, 0] or 1)) ** 2
-            harms = rounding + caution * np.add.outer(*self._cutting[tensor])
+            harms = rounding + caution * self._scarcity[tensor] * np.add.outer(*self._cutting[tensor])
             low, high = np.unravel_index(harms.argmin(), harms.shape)
             if harms[0, 0] - harms[low, high] > self._prices[tensor] + LEAST_GAIN:
-                floor, ceiling = bounds_of(tensor.producer)
+                floor, ceiling = (each or 0.0 for each in bounds_of(tensor.producer))
                 found[tensor] = floors[low] if low else floor, ceilings[high] if high else ceiling
                 left[tensor] = rounding[low, high]
         return found, left
@@ -70,15 +71,16 @@ def _can_bound(calibrated: Calibrated, tensor: Tensor) -> bool:
     return bool(is_plain)
 
 
-def _is_absorbed(calibrated: Calibrated, tensor: Tensor) -> bool:
-    """Whether a chip applies the Clip as it writes the tensor. A layer has room for one activation, sum or product."""
+def _added_reads(calibrated: Calibrated, tensor: Tensor) -> int:
+    """How often a chip reads the tensor again for a Clip. A layer has room for one activation, sum or product."""
     maker, reader = tensor.producer, tensor.sole_user
-    if not maker or maker.op in ("Relu", "Clip"):
-        return True
-    writers = [each.producer for each in maker.inputs] if maker.op == "Add" else [maker]
+    if maker and maker.op in ("Relu", "Clip"):
+        before = maker.inputs[0].producer
+        return 2 * (maker.op == "Relu" and before is not None and before.op == "Add")
+    if not maker or not Linear.of(maker):
+        return 2 if maker and maker.op == "Add" else 1
     is_activated = any(tensor is gate.source for gate in calibrated.gates)
-    is_busy = is_activated or (reader and reader.op in ACTIVATIONS | {"Add", "Mul"})
-    return not is_busy and any(each and Linear.of(each) for each in writers)
+    return int(is_activated or (reader is not None and reader.op in ACTIVATIONS | {"Add", "Mul"}))
 
 
 def _tried(calibrated: Calibrated, tensor: Tensor) -> np.ndarray:

@@ -27,13 +27,14 @@ class Data:
         self.fitted = Samples(source, sorted({*chosen} - {*held}))
         self.held_out = [source[index] for index in held or chosen] if hold_out else []
 
-    def feeds(self) -> tuple[Iterator[Feed], int]:
-        """Of the fitted samples, with how many they are."""
-        return self.fitted.feeds(self._input), self.fitted.batches(self._input)
+    def feeds(self, most: int = MOST_SAMPLES) -> tuple[Iterator[Feed], int]:
+        """Of so many of the fitted samples, evenly spaced; with how many the feeds are."""
+        some = Samples.spread(self.fitted, most, self._input)  # type: ignore[arg-type]
+        return some.feeds(self._input), some.batches(self._input)
 
     def surveyed(self, model: Model) -> list[Feed]:
-        """Evenly spaced, and fewer for a larger model. Few samples are taken again, with other random gradients."""
+        """Fewer for a larger model. Few samples are taken again, with other random gradients."""
         elements = sum(tensor.size or 0 for tensor in model.graph.tensors().values()) or 100 * self.fitted[0].size
         count = int(np.clip(SURVEYED_ELEMENTS / elements, FEWEST_SURVEYED, MOST_SURVEYED))
-        feeds = list(Samples.spread(self.fitted, count * self.batch, self._input).feeds(self._input))  # type: ignore[arg-type]
+        feeds = list(self.feeds(count * self.batch)[0])
         return feeds * max(FEWEST_SURVEYED // len(feeds), 1)

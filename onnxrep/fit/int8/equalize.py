@@ -11,7 +11,7 @@ from onnxrep.fit.int8.calibrated import Calibrated
 from onnxrep.fit.int8.channels import channel_classes, scalable
 from onnxrep.fit.int8.gates import can_open, chosen_gates
 from onnxrep.fit.int8.survey import Survey
-from onnxrep.graph import Tensor
+from onnxrep.graph import Node, Tensor
 from onnxrep.ops.clip import bounds_of
 from onnxrep.ops.gated import Gated
 
@@ -19,7 +19,7 @@ HEADROOM, MOST_LIFT = 1.4, 16  # a lifted channel's highest value stays this far
 ByChannel = Mapping[Tensor, np.ndarray]
 
 
-def gates_to_open(calibrated: Calibrated, survey: Survey) -> dict[Tensor, bool]:
+def gates_to_open(calibrated: Calibrated, survey: Survey, tolerated: float) -> dict[Tensor, bool]:
     """By their outputs, with whether each gets a twin."""
     gates = list(filter(can_open, calibrated.gates))
     if not gates:
@@ -30,7 +30,7 @@ def gates_to_open(calibrated: Calibrated, survey: Survey) -> dict[Tensor, bool]:
     for tensor in _rounded(calibrated, survey, opened):
         found, now = survey[tensor], before[shut[tensor]] if tensor in shut else 1.0
         np.add.at(gains, opened[tensor], found.noise(now) - found.noise(after[opened[tensor]]))
-    return chosen_gates(gates, calibrated.layers, opened, gains, survey)
+    return chosen_gates(gates, calibrated.layers, opened, gains, survey, tolerated)
 
 
 def channel_scales(calibrated: Calibrated, survey: Survey) -> dict[Tensor, np.ndarray]:
@@ -39,20 +39,22 @@ def channel_scales(calibrated: Calibrated, survey: Survey) -> dict[Tensor, np.nd
     return _by_tensor(classes, _solved(calibrated, survey, classes))
 
 
+def clips_from_zero(calibrated: Calibrated) -> dict[Node, float]:
+    """With their upper bounds."""
+    clips = (t.producer for t in calibrated.extremes if t.producer and t.producer.op == "Clip")
+    return {node: top for node in clips for floor, top in [bounds_of(node)] if floor == 0 and top}
+
+
 def scales_through_bounds(calibrated: Calibrated, survey: Survey) -> dict[Tensor, np.ndarray]:
     """Scales that also pass each Clip from zero, in the channels that stay well below its bound on the samples.
 
     That frees ReLU6, and lifts a gate that is always nearly shut. The features behind a gate are then balanced again.
     """
-    graph = calibrated.model.graph
-    clips = {node: bounds_of(node) for node in graph.nodes if node.op == "Clip" and node.output in survey}
-    tops = {node: top for node, (floor, top) in clips.items() if floor == 0 and top}
-    if not tops:
-        return {}
+    graph, tops = calibrated.model.graph, clips_from_zero(calibrated)
     classes, limits = channel_classes(graph, {node: node.inputs[0] for node in tops}, gates_first=True), []
     for node, top in tops.items():
         if len(own := classes[node.output]) == len(highest := survey[node.output].highest):
-            room = top / np.maximum(HEADROOM * highest, top / MOST_LIFT)
+            room = top / np.maximum(HEADROOM * highest, survey[node.output].reach[0]).clip(top / MOST_LIFT)
             limits.append(Limit(own, np.where(room > 1, 0, 1.0), np.maximum(room, 1)))
     first = _by_tensor(classes, _solved(calibrated, survey, classes, limits))
     second = channel_scales(

@@ -16,8 +16,12 @@ from onnxrep.ops.linear import Linear
 # A typical NPU: it works on blocks of channels, and waits for the slower of its arithmetic and its memory.
 BLOCK, LEAST_CYCLES, BYTES_A_CYCLE = 32, 4, 24
 BUDGET = 0.09  # of the cycles, and of the traffic
-# The harm that a gate must save for each share of the cost that it adds: within the budget, and past it.
-WORTH, WORTH_PAST_BUDGET = 0.02, 0.15
+WORTH, LEAST_GAIN = 0.05, 2e-4  # the harm that a gate must save: for each share of the cost that it adds, and in all
+
+
+def tolerated_harm(measure: str) -> float:
+    """Past it, accuracy comes before the budget. A detector's boxes need only overlap, so it bears more."""
+    return 0.15 if measure == "AP50" else 0.025
 
 
 def has_twin(gate: Gated) -> bool:
@@ -37,6 +41,7 @@ def chosen_gates(
     classes: Mapping[Tensor, np.ndarray],
     gains: np.ndarray,
     survey: Survey,
+    tolerated: float,
 ) -> dict[Tensor, bool]:
     """By their outputs, with whether each is to be a twin. `classes` and their `gains` are with every gate open."""
     owned = {gate.output: own[own != FIXED] for gate in gates if (own := classes[gate.source]).any()}
@@ -51,11 +56,12 @@ def chosen_gates(
         twin = forms.setdefault(key, {})[gate.output] = min(options, key=lambda each: (options[each] / total).sum())
         costs[key] = costs.get(key, 0) + options[twin] / total
     chosen: dict[Tensor, bool] = {}
-    spent = np.zeros(2)
+    spent, left = np.zeros(2), gains[list(costs)].sum()
     for key in sorted(costs, key=lambda key: -gains[key] / costs[key].sum()):
-        if gains[key] > costs[key].max() * (WORTH if (spent + costs[key]).max() <= BUDGET else WORTH_PAST_BUDGET):
+        is_affordable = left > tolerated or (spent + costs[key]).max() <= BUDGET
+        if is_affordable and gains[key] > WORTH * costs[key].max() + LEAST_GAIN:
             chosen |= forms[key]
-            spent += costs[key]
+            spent, left = spent + costs[key], left - gains[key]
     return chosen
 
 

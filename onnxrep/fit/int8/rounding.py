@@ -64,7 +64,7 @@ def rounded_weights(model: Model, quantizer: Quantizer, feeds: Iterable[Feed], c
     layers = [layer for layer in layers_of(model.graph) if layer.weight.dtype == TensorProto.FLOAT]
     free = {layer: weights for layer in layers if (weights := free_weights(layer))}
     moments = [Moments(layer, count) for layer in free]
-    runner = Runner(snapshot(model), [layer.source.name for layer in free if layer.source.producer])
+    runner = Runner(snapshot(model), [layer.source.name for layer in free if layer.source.producer], optimization="all")
     for feed in track(feeds, "Measuring the layers' inputs", count):
         values = {**feed, **runner(feed)}
         for each in moments:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
@@ -23,7 +24,10 @@ from onnxrep.runtime.feeds import Feed
 # Noise in a dead channel does nothing until it wakes the channel, so each also counts a little for its own sake.
 OWN_SHARE = 0.01
 STEADY_SHARE = 0.05  # of a rounding error is the same all over a channel, as where the image is flat
-TAIL = 0.5  # other images pass a channel's highest value by about this share of its lead over the usual ones
+# Other images will pass a channel's extreme, by a multiple of its lead over the usual ones. That costs a few pixels of
+# a large map, but the whole signal of a small one.
+TAIL, LEAST_TAIL, MOST_TAIL = 20, 0.4, 3  # the first is over the map's side
+SILENT_SHARE = 0.2  # a channel that rarely fires may yet reach this share of the others' lead
 
 
 @dataclass
@@ -32,7 +36,7 @@ class Channels:
 
     lowest: np.ndarray
     highest: np.ndarray
-    mean: np.ndarray
+    reach: np.ndarray  # above and below zero, with room for other images
     power: np.ndarray  # the mean square
     harm: np.ndarray  # of noise of unit variance
     rounding_harm: np.ndarray  # the same, but sparing the zeros, as rounding does
@@ -47,7 +51,7 @@ class Channels:
         if by.shape != self.scale.shape:  # amid a shuffle
             return self
         ends, harms = (self.lowest * by, self.highest * by), (self.harm / by**2, self.rounding_harm / by**2)
-        return Channels(*ends, self.mean * by, self.power * by**2, *harms, self.shape, self.scale * by)
+        return Channels(*ends, self.reach * by, self.power * by**2, *harms, self.shape, self.scale * by)
 
     def noise(self, scales: np.ndarray | float = 1.0) -> np.ndarray:
         """The harm of rounding the tensor with these scales on its channels."""
@@ -60,29 +64,29 @@ Survey = Mapping[Tensor, Channels]
 
 def survey(model: Model, extremes: Mapping[Tensor, Extremes], feeds: Sequence[Feed]) -> dict[Tensor, Channels]:
     """Of the tensors in `extremes`."""
-    sums = {tensor: np.zeros((4, found.lowest.shape[1])) for tensor, found in extremes.items()}
+    sums = {tensor: np.zeros((3, found.lowest.shape[1])) for tensor, found in extremes.items()}
     shapes: dict[Tensor, tuple[int, ...]] = {}
     for values, gradients in passes(model, Gradients(model), track(feeds, "Measuring sensitivity")):
         for tensor, total in sums.items():
             shapes.setdefault(tensor, values[tensor.name].shape)
             x = by_channel(tensor, values[tensor.name])
-            total[:2] += np.divide([x.sum(1), _squares(x)], x.shape[1] or 1, dtype=float)
+            total[0] += _squares(x) / (x.shape[1] or 1)
             require_finite(tensor, total)
         for tensor, gradient in gradients:
             if tensor in sums:
                 rows, x = by_channel(tensor, gradient), by_channel(tensor, values[tensor.name])
                 live = rows * (x != 0)
-                sums[tensor][2:] += np.nan_to_num(
+                sums[tensor][1:] += np.nan_to_num(
                     [_squares(rows), _squares(live) + STEADY_SHARE * live.sum(1) ** 2], posinf=0
                 )
     found = {}
     for tensor, (lowest, highest) in extremes.items():
-        mean, power, harm, rounding_harm = sums[tensor] / len(feeds)
+        power, harm, rounding_harm = sums[tensor] / len(feeds)
         if tensor.producer and Linear.of(tensor.producer):
             harm += np.divide(OWN_SHARE * (harm @ power) / len(harm), power, out=0 * harm, where=power > 0)
-        found[tensor] = Channels(
-            -_peak(-lowest), _peak(highest), mean, power, harm, rounding_harm, shapes[tensor], np.ones_like(mean)
-        )
+        shape, ends = shapes[tensor], (lowest.min(0), highest.max(0))
+        reach = np.stack([_reach(highest, shape), _reach(-lowest, shape)])
+        found[tensor] = Channels(*ends, reach, power, harm, rounding_harm, shape, np.ones_like(power))
     return found
 
 
@@ -102,9 +106,12 @@ def passes(
             yield values, gradients.backward(values, seeds)
 
 
-def _peak(peaks: np.ndarray) -> np.ndarray:
-    top = peaks.max(0)
-    return top + TAIL * (top - np.quantile(peaks, 0.95, axis=0))
+def _reach(peaks: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """From each feed's peaks."""
+    usual, high, top = np.quantile(peaks, [0.5, 0.95, 1], axis=0)
+    rarity = 1 - np.divide(usual, top, out=0 * top, where=top > 0)
+    lead = np.maximum(top - high, SILENT_SHARE * rarity**4 * np.median(top - high))
+    return top + lead * np.clip(TAIL / np.sqrt(prod(shape[2:]) or 1), LEAST_TAIL, MOST_TAIL)
 
 
 def by_channel(tensor: Tensor, values: np.ndarray) -> np.ndarray:
