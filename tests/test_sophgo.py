@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from graphs import Net, fused
+from graphs import Net, fused, ops
 
 TOOLS = ("model_transform", "run_calibration", "model_deploy")
 
@@ -73,3 +73,25 @@ def test_defaults_that_the_compiler_gets_wrong_are_written_out(build, stated):
     for target, expected in (("bm1684x", stated), (None, {})):
         (node,) = fused(source, target=target)[0].graph.node
         assert {x.name: onnx.helper.get_attribute_value(x) for x in node.attribute if x.name in stated} == expected
+
+
+@pytest.mark.parametrize(
+    ("mode", "transform", "rounding", "stays"),
+    [
+        ("nearest", "asymmetric", "floor", True),
+        ("nearest", "half_pixel", "round_prefer_floor", True),
+        ("nearest", "half_pixel", "floor", False),
+        ("linear", "align_corners", "floor", True),
+        ("linear", "asymmetric", "floor", False),
+    ],
+)
+def test_a_resize_that_the_compiler_misreads_is_lowered(mode, transform, rounding, stays):
+    net, attrs = Net(), {"mode": mode, "coordinate_transformation_mode": transform, "nearest_mode": rounding}
+    result, _ = fused(net.model(net.Resize(net.x, "", np.float32([1, 1, 2, 2]), **attrs)), target="bm1684x")
+    assert ("Resize" in ops(result)) == stays
+
+
+def test_zeros_before_a_max_pool_come_from_a_convolution():
+    net = Net()
+    source = net.model(net.MaxPool(net.Pad(net.x, np.int64([0, 0, 0, 0, 0, 0, 1, 1])), kernel_shape=[2, 2]))
+    assert ops(fused(source, target="bm1684x")[0]) == {"Conv": 1, "MaxPool": 1}

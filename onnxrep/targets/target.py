@@ -11,7 +11,7 @@ from onnx import TensorProto
 from onnxrep.algebra import CostModel
 from onnxrep.errors import Refusal
 from onnxrep.graph import Node
-from onnxrep.targets import neighbours, settings  # noqa: F401 (they add their constraints)
+from onnxrep.targets import misread, neighbours, settings  # noqa: F401 (they add their constraints)
 from onnxrep.targets.constraints import CONSTRAINTS, in_ranks
 
 OPERATOR = "operator"  # the objection to a kind of node that the target lacks
