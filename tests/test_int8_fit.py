@@ -56,7 +56,9 @@ def test_a_gate_that_is_always_nearly_shut_is_lifted(tmp_path):
 
 def test_an_outlier_that_counts_for_little_is_cut_off():
     net = Net(("n", 3, 8, 8))
-    source = net.model(net.Tanh(net.conv(net.Tanh(net.conv(net.Relu(net.conv(net.x, 3, kernel=1, bias=False)), kernel=1)))))
+    source = net.model(
+        net.Tanh(net.conv(net.Tanh(net.conv(net.Relu(net.conv(net.x, 3, kernel=1, bias=False)), kernel=1))))
+    )
     data = samples(64) - 0.5
     data[::8, :, 4, 4], data[1::8, :, 4, 4] = 200, -200
     result, report = onnxrep.fuse(source, int8=True, calibrate=data)

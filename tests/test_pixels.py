@@ -170,3 +170,18 @@ def test_an_option_of_the_wrong_type_is_named(tmp_path, name, value):
     for call in calls:
         with pytest.raises(OnnxrepError, match=f"^{name} takes"):
             call(classifier(), **{name: value})
+
+
+@pytest.mark.parametrize("stage", [{"relu": True, "max_drift": np.inf, "budget": 0}, {"int8_friendly": True}])
+def test_a_fit_is_fed_as_the_flags_ask(tmp_path, stage):
+    from PIL import Image
+
+    for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (6, 12, 20, 3), np.uint8)):
+        Image.fromarray(pixels).save(tmp_path / f"{index}.png")
+    net = Net((1, 3, 16, 16))
+    source = net.model(net.conv(net.Relu(net.conv(net.silu(net.conv(net.x, 3))))))
+    results = [
+        onnxrep.fuse(source, calibrate=tmp_path, pixel_range=1, **stage, **more).model.graph.initializer
+        for more in ({}, {"stretch": True}, {"trained_on_bgr": True})
+    ]
+    assert results[0] != results[1] and results[0] != results[2]

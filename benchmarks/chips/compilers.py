@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import onnx
 
-DRIVERS = ("rockchip",)
+DRIVERS = ("rockchip", "sophgo")
 CACHE = Path(tempfile.gettempdir(), "onnxrep-chips")  # delete it after changing a compiler
 
 

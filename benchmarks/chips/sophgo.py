@@ -15,7 +15,6 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-import compilers
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -89,6 +88,3 @@ def _outcome(folder: Path) -> Outcome:
 def _complaint(folder: Path) -> str:
     found = _COMPLAINT.search((folder / "log.txt").read_text(errors="replace"))
     return " ".join(found[0].split())[-200:] if found else "it crashed"
-
-
-compilers.DRIVERS = (*dict.fromkeys([*compilers.DRIVERS, "sophgo"]),)

@@ -10,7 +10,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
-import sophgo  # noqa: F401 (it adds its driver)
 from cases import Net
 from compilers import Compilers
 

@@ -9,7 +9,6 @@ import sys
 
 import limits
 import numpy as np
-import sophgo  # noqa: F401 (it adds its driver)
 from cases import CASES, case, operator
 
 for op in ("MaxPool", "AveragePool"):

@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import onnx
-import sophgo  # noqa: F401 (it adds its driver)
 from compilers import Compilers, Outcome
 from models import as_deployed
 

@@ -50,11 +50,11 @@ def make_int8_friendly(run: Run) -> None:
 
 
 def calibration_data(run: Run) -> Data:
-    from onnxrep.runtime.calibration import calibration_samples
+    from onnxrep.runtime.calibration import samples_for
 
     options, notes = run.options, run.model.notes
     assert options.calibrate is not None
-    samples = calibration_samples(options.calibrate, run.model, crop=options.crop, resample=options.resample)
+    samples = samples_for(options, run.model)
     notes[:] = dict.fromkeys(notes)  # each stage reads the samples, and says how
     return Data(samples, run.model.graph.inputs[0])
 

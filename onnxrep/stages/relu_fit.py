@@ -17,7 +17,7 @@ from onnxrep.fit.samples import Samples, split
 from onnxrep.graph import Kept, Model
 from onnxrep.ops.activation import Activation
 from onnxrep.passes import fit_weights, fold_constants, swap_to_relu
-from onnxrep.runtime.calibration import calibration_samples
+from onnxrep.runtime.calibration import samples_for
 from onnxrep.runtime.feeds import Feed
 from onnxrep.stages.run import Run
 
@@ -33,7 +33,7 @@ def swap_and_fit(run: Run, ends: Sequence[str], limit: float) -> tuple[str, Iter
     assert options.calibrate is not None
     if options.budget == inf:
         raise OnnxrepError("--budget must be finite: distillation takes all of it")
-    samples = calibration_samples(options.calibrate, model, crop=options.crop, resample=options.resample)
+    samples = samples_for(options, model)
     fitted, held_out = split(samples)
     if (count := len(fitted) + len(held_out)) < ADVISED_SAMPLES:
         model.warnings.append(

@@ -21,12 +21,13 @@ from onnxrep.export.caffe.folder import Delivery, require_folder
 from onnxrep.export.caffe.net import Net
 from onnxrep.export.caffe.runner import TABLE_SUFFIX, NoReader, Reader
 from onnxrep.export.caffe.trial import Feed, check_net, compared_tops, dump_files, onnx_values
+from onnxrep.export.chips import fixed_shapes
 from onnxrep.graph import Model, ModelSource, load
 from onnxrep.graph.load import infer_at
 from onnxrep.graph.save import value_info
 from onnxrep.heads import Head, c_header
 from onnxrep.option_kinds import require_kinds
-from onnxrep.options import Options, Shapes, StrPath
+from onnxrep.options import Options, StrPath
 from onnxrep.report import Check, Report
 from onnxrep.runtime.feeds import Inputs
 from onnxrep.runtime.pixels import Preprocessing
@@ -75,7 +76,9 @@ def export_caffe(
         require_folder(each)
     source = load(model, asked.input_shapes)
     name = _stem(name or (source.path.stem if source.path else "model"))
-    pixels, rewriting = mapper.share_preprocessing(source, replace(asked, input_shapes=_fixed(source)), bgr)
+    pixels, rewriting = mapper.share_preprocessing(
+        source, replace(asked, input_shapes=fixed_shapes(source, "Caffe")), bgr
+    )
     if pixels and calibrate is not None and not is_folder and not fits_to_data:
         raise OnnxrepError("the mapper quantizes an image model by image files; give --calibrate a folder of them")
     images, listed = mapper.image_list(calibrate) if pixels and is_folder else ([], b"")  # type: ignore[arg-type]
@@ -131,17 +134,6 @@ def _stem(wish: str) -> str:
     if wish.isascii() and len(stem) <= LONGEST_STEM:
         return stem
     return f"{stem[: LONGEST_STEM - 9]}_{zlib.crc32(wish.encode(errors='backslashreplace')):08x}"
-
-
-def _fixed(model: Model) -> Shapes:
-    """A dynamic batch becomes 1."""
-    if not model.graph.inputs:
-        raise OnnxrepError("the model has no input")
-    for x in model.graph.inputs:
-        if not x.shape or None in x.shape[1:]:
-            sizes = ",".join(str(size or letter) for size, letter in zip(x.shape or (None,) * 4, "1CHWDEFG"))
-            raise OnnxrepError(f"Caffe needs fixed sizes, and {x.name!r} is dynamic; pass --input-shape {sizes}")
-    return {x.name: [size or 1 for size in x.shape or ()] for x in model.graph.inputs}
 
 
 def _net(outcome: Outcome, name: str, swap: bool) -> Net:

@@ -37,10 +37,9 @@ def _level_error(
         for maps in (actual, expected)
     )
     chances = torch.stack([given.detach(), wanted]).sigmoid()
-    scores = chances[:, :, :, 4:5] if level.anchors else chances[:, :, :, head.first_class :]
+    scores = chances[:, :, :, head.gate_fields]
     cells = (scores.amax((0, 3)).unsqueeze(2) + BACKGROUND).expand_as(wanted)
     slopes = 4 * chances.mean(0) * (1 - chances.mean(0)) + SATURATED
-    if head.form != "squared":  # these sizes pass through no sigmoid
-        slopes[:, :, slice(2, 4) if level.anchors else slice(head.first_class)] = 1
+    slopes[:, :, torch.tensor(~head.bounded_fields)] = 1
     variance = max(variances[name] for name in level.outputs)
     return ((given - wanted).square() * slopes * cells).sum() / variance, cells.sum()
