@@ -15,6 +15,7 @@ from onnxrep.fit.int8.rounding import rounded_weights
 from onnxrep.fit.int8.settle import settled_scales
 from onnxrep.graph import load
 from onnxrep.targets.quantizer import Quantizer
+from onnxrep.targets.read import load_target
 
 QUANTIZERS = [Quantizer(), Quantizer(per_channel=False), Quantizer(symmetric=False)]
 
@@ -114,3 +115,20 @@ def test_the_value_of_a_flat_background_is_put_on_the_grid():
     scales, bounds = settled_scales(calibrated, {tensor: (0, 255)}, {tensor: 1}, 1, feeds[1:])
     settled = backgrounds * scales[tensor]
     assert bounds == {tensor: (0, 255)} and settled[3] == 4 and np.abs(settled - settled.round()).max() < 0.05
+
+
+@pytest.mark.parametrize(("target", "quantizer"), list(zip([None, "caffe", "rv1106"], QUANTIZERS)))
+def test_the_weights_go_on_the_grid_of_the_target(target, quantizer):
+    net = Net((1, 3, 8, 8))
+    result, _ = onnxrep.fuse(net.model(net.conv(net.x, 3)), int8=True, calibrate=samples(), target=target)
+    (kernel,) = kernels(result).values()
+    fits = [np.allclose(rounded_kernel(kernel, each), kernel, 1e-5, 1e-7) for each in QUANTIZERS]
+    assert fits == [each == quantizer for each in QUANTIZERS]
+
+
+def test_a_target_s_own_table_is_merged_and_checked(tmp_path):
+    (path := tmp_path / "chip.toml").write_text('extends = "rk3588"\n[int8]\nfuses = ["Relu"]')
+    assert load_target(path).int8 == Quantizer(symmetric=False, fuses=["Relu"], tables=True)
+    path.write_text('extends = "rk3588"\n[int8]\nper_chanel = false')
+    with pytest.raises(onnxrep.OnnxrepError, match="did you mean 'per_channel'"):
+        load_target(path)

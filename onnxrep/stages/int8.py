@@ -60,7 +60,7 @@ def calibration_data(run: Run) -> Data:
 
 
 def quantizer_of(run: Run) -> Quantizer:
-    return Quantizer()
+    return run.driver.context.target.int8
 
 
 def tolerated(run: Run) -> float:

@@ -35,6 +35,7 @@ _SECTIONS = {
     "operators": dict,
     "fallbacks": dict,
     "costs": dict,
+    "int8": dict,
 }
 _LIMITS = {
     "types": list[_TYPES],
@@ -43,6 +44,12 @@ _LIMITS = {
     **dict.fromkeys(("max_width", "max_inputs", "max_outputs", "max_opset"), int),
 }
 _COSTS = {"traffic": float, "grouped": float, "channel_multiple": int, "activations": dict}
+_INT8 = {
+    "per_channel": bool,
+    "symmetric": bool,
+    "fuses": list[Literal["Relu", "Clip", "LeakyRelu", "PRelu"]],
+    "tables": bool,
+}
 _IN_WORDS = {
     float: "a number",
     str: "text in quotes",
@@ -75,7 +82,9 @@ def load_target(name_or_path: StrPath, _extended_by: tuple[Path, ...] = ()) -> T
         raise OnnxrepError(f"the target {path} allows nothing; list [operators], or set extends or allow_unlisted")
     limits = {**base.limits, **content.get("limits", {})}
     costs = _costs(content.get("costs", {}), base.costs, path)
-    return Target(path.stem, content.get("description", ""), allow_unlisted, limits, operators, costs, fallbacks)
+    _require_table(content.get("int8", {}), _INT8, f"in [int8] of {path}")
+    int8 = replace(base.int8, **content.get("int8", {}))
+    return Target(path.stem, content.get("description", ""), allow_unlisted, limits, operators, costs, fallbacks, int8)
 
 
 def _section(

@@ -13,6 +13,7 @@ from onnxrep.errors import Refusal
 from onnxrep.graph import Node
 from onnxrep.targets import misread, neighbours, settings  # noqa: F401 (they add their constraints)
 from onnxrep.targets.constraints import CONSTRAINTS, in_ranks
+from onnxrep.targets.quantizer import Quantizer
 
 OPERATOR = "operator"  # the objection to a kind of node that the target lacks
 _TYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
@@ -33,6 +34,7 @@ class Target:
     operators: Mapping[str, Constraints | str] = field(default_factory=dict)
     costs: CostModel = field(default_factory=CostModel)
     fallbacks: Mapping[str, Constraints | str] = field(default_factory=dict)
+    int8: Quantizer = field(default_factory=Quantizer)
 
     def constraints(self, op: str) -> Constraints | None:
         """What keeps a kind of node on the accelerator. None for one that never runs there."""
