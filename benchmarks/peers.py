@@ -61,10 +61,12 @@ def compare(model: Path, rounds: int, timeout: float) -> tuple[list[str], dict[s
         deployed = [path for path in [model.with_suffix(".deploy.onnx")] if path.exists()]
         ours, *others = (timing.latency.median_ms for timing in onnxrep.bench(*timed, *deployed, threads=1).timings)
     fastest = min(runs[name].seconds for name in peers)
+    leanest = min(runs[name].megabytes for name in peers)
     ratios = {
         "time": fastest / runs["unchecked"].seconds,
         "time, checked": fastest / runs["checked"].seconds,
-        "memory": min(runs[name].megabytes for name in peers) / runs["unchecked"].megabytes,
+        "memory": leanest / runs["unchecked"].megabytes,
+        "memory, checked": leanest / runs["checked"].megabytes,
         "latency, peers": min(others[: len(peers)]) / ours,
     } | ({"latency, by hand": others[-1] / ours} if deployed else {})
     return [f"{runs[name].seconds:.2f}" if name in (*peers, *OURS) else "failed" for name in PEERS | OURS], ratios

@@ -160,3 +160,10 @@ def test_the_default_domain_may_be_spelled_out():
     for node in source.graph.node:
         node.domain = "ai.onnx"
     assert ops(onnxrep.fuse(source).model) == {"Conv": 1}
+
+
+def test_factors_join_into_anchors_that_a_second_product_reads():
+    net = Net((1, 50, 2))
+    anchors = net.constant(net.normal(1, 50, 2))
+    result, _ = fused(net.model(net.Mul(net.Mul(net.x, 0.1), anchors), net.Mul(net.Exp(net.x), anchors)))
+    assert ops(result) == {"Mul": 2, "Exp": 1}

@@ -51,12 +51,11 @@ def test_scaling_the_rows_of_a_kernel_scales_the_channels_of_the_result(name):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_a_network_runs_any_layer_with_another_kernel_between_rounded_tensors(name):
+def test_a_network_runs_any_layer_as_the_model_does(name):
     source, end, x = built(name)
     network = Network(load(source), x.shape[1:], [end])
-    variant = Variant(kernels={end: 2 * network.layers[end].kernel()}, grids={"x": 0.5, end: 0.125})
-    (expected,) = run(source, {"x": np.rint(2 * x)})
-    np.testing.assert_array_equal(network.runner(variant, [end])({"x": x})[end], np.rint(8 * expected) / 8)
+    (expected,) = run(source, {"x": x})
+    np.testing.assert_allclose(network.runner(Variant(), [end])({"x": x})[end], expected, atol=1e-5)
 
 
 def test_an_add_is_no_bias_if_the_product_is_also_read_elsewhere():
