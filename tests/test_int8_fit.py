@@ -9,6 +9,7 @@ from test_int8 import int8_error, kernels, samples
 from test_int8_gates import uneven
 
 import onnxrep
+from onnxrep.fit.int8.bounds import _tried
 from onnxrep.fit.int8.calibrated import Calibrated
 from onnxrep.fit.int8.quantizer import rounded_kernel
 from onnxrep.fit.int8.rounding import rounded_weights
@@ -132,3 +133,11 @@ def test_a_target_s_own_table_is_merged_and_checked(tmp_path):
     path.write_text('extends = "rk3588"\n[int8]\nper_chanel = false')
     with pytest.raises(onnxrep.OnnxrepError, match="did you mean 'per_channel'"):
         load_target(path)
+
+
+def test_a_hard_swish_is_never_cut_off_where_it_still_bends():
+    net = Net((1, 3, 8, 8), opset=14)
+    model = load(net.model(net.conv(net.HardSwish(name := net.conv(net.x, 3)))))
+    feeds = [{"x": 20 * each[None]} for each in samples() - 0.5]
+    floors, ceilings = _tried(Calibrated(model, Quantizer(tables=True), feeds, len(feeds)), model.graph.tensors()[name])
+    assert set(floors) == {-3} and ceilings[-1] < ceilings[0]

@@ -84,11 +84,13 @@ def _added_reads(calibrated: Calibrated, tensor: Tensor) -> int:
 
 
 def _tried(calibrated: Calibrated, tensor: Tensor) -> np.ndarray:
-    """The floors and the ceilings. A flat slope says nothing of a deep cut, so a Sigmoid stays saturated."""
+    """The floors and the ceilings. A flat slope says nothing of a deep cut, so a gate stays saturated."""
     lowest, highest = calibrated.extremes[tensor]
     ends = np.array([[lowest.min()], [highest.max()]])
-    least = np.minimum(np.abs(ends), SATURATED) if any(user.op == "Sigmoid" for user in tensor.users) else 0
-    return np.sign(ends) * np.maximum(np.abs(ends * SHARES), least)
+    flat = SATURATED if any(user.op == "Sigmoid" for user in tensor.users) else [[0], [0]]
+    if any(gate.hard and tensor is gate.source for gate in calibrated.gates):
+        flat = [[3], [0]]
+    return np.sign(ends) * np.maximum(np.abs(ends * SHARES), np.minimum(np.abs(ends), flat))
 
 
 def _cut(x: np.ndarray, slope: np.ndarray, bounds: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from onnxrep.ops.linear import Linear
 BLOCK, LEAST_CYCLES, BYTES_A_CYCLE = 32, 4, 24
 BUDGET = 0.09  # of the cycles, and of the traffic
 WORTH, LEAST_GAIN = 0.05, 2e-4  # the harm that a gate must save: for each share of the cost that it adds, and in all
+LARGE_GAIN = 0.04  # one gate that saves this much is opened whatever it costs
 
 
 def tolerated_harm(measure: str) -> float:
@@ -58,7 +59,7 @@ def chosen_gates(
     chosen: dict[Tensor, bool] = {}
     spent, left = np.zeros(2), gains[list(costs)].sum()
     for key in sorted(costs, key=lambda key: -gains[key] / costs[key].sum()):
-        is_affordable = left > tolerated or (spent + costs[key]).max() <= BUDGET
+        is_affordable = left > tolerated or gains[key] > LARGE_GAIN or (spent + costs[key]).max() <= BUDGET
         if is_affordable and gains[key] > WORTH * costs[key].max() + LEAST_GAIN:
             chosen |= forms[key]
             spent, left = spent + costs[key], left - gains[key]
