@@ -7,7 +7,7 @@ import argparse
 import logging
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +21,6 @@ from onnxrep.graph.session import open_session
 
 BATCH = 100
 QUANTIZER_IMAGES = 500
-PLAIN, REMEDIED = "plain merge", "--int8-friendly --calibrate"
 
 
 class Row(NamedTuple):
@@ -66,19 +65,18 @@ def accuracy(model: onnx.ModelProto, images: np.ndarray, labels: np.ndarray) -> 
     return float((logits.argmax(1) == labels).mean())
 
 
-def int8_rows(folder: Path, methods: Sequence[str] | None = (PLAIN, REMEDIED)) -> list[Row]:
-    """The baseline and the remedy; None for `methods` adds each remedy on its own."""
+def int8_rows(folder: Path) -> list[Row]:
     images, test = np.load(folder / "calibration.npz")["images"], dict(np.load(folder / "test.npz"))
     options: dict[str, dict] = {
-        PLAIN: {},
+        "plain merge": {},
         "equalization alone": {"int8_friendly": True, "calibrate": images, "skip": "split-centre-taps"},
         "splitting alone": {"int8_friendly": True, "skip": "equalize-channels"},
         "--int8-friendly": {"int8_friendly": True},
-        REMEDIED: {"int8_friendly": True, "calibrate": images},
+        "--int8-friendly --calibrate": {"int8_friendly": True, "calibrate": images},
         "--int8 --calibrate": {"int8": True, "calibrate": images},
     }
     rows = []
-    for method in methods or options:
+    for method in options:
         started = time.perf_counter()
         model, report = onnxrep.fuse(folder / "repvgg.onnx", **options[method])
         seconds = time.perf_counter() - started
@@ -96,7 +94,7 @@ def main() -> None:
             parser.error(f"there is no {folder / name}; classifiers.py writes it")
     cells = [
         [row.method, str(row.nodes), f"{row.seconds:.1f}", *(f"{share:.2%}" for share in row[3:])]
-        for row in int8_rows(folder, None)
+        for row in int8_rows(folder)
     ]
     show_table(("method", "nodes", "seconds", "float", "per tensor", "per channel"), cells)
 

@@ -99,11 +99,13 @@ class Bench:
 
     def by_onnxsim(self, adaround: bool) -> Row:
         from onnxsim import cross_layer_equalize
+        from onnxsim.full_qdq import quantize_full_qdq
         from onnxsim.quark_weight_rounding import adaround_int8
 
-        model = self.quantized(equalized := cross_layer_equalize(self.plain))
+        equalized = cross_layer_equalize(self.plain)
         if not adaround:
-            return self.run(model)
+            return self.run(self.quantized(equalized))
+        model = quantize_full_qdq(equalized, self.feeds)  # its AdaRound finds no layer in another quantizer's model
         started = time.perf_counter(), time.process_time()
         model, layers = adaround_int8(equalized, model, self.feeds[:ADAROUND_SAMPLES], self.options.adaround_steps)
         remark = f"{_since(*started)} for {len(layers)} layers"

@@ -1,4 +1,4 @@
-"""What SiLU to ReLU and INT8 cost in accuracy, beside the plain swap and the plain merge, as Markdown.
+"""What SiLU to ReLU costs in accuracy, beside the plain swap, as Markdown.
 
 FOLDER is what classifiers.py wrote. The images and the converted models are left there too.
 """
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from int8_rows import accuracy, int8_rows
+from int8_rows import accuracy
 
 import onnxrep
 from onnxrep.graph.session import open_session
@@ -100,15 +100,8 @@ def efficientnet(folder: Path, budget: float) -> Rows:
     return relu_rows(source, folder / "efficientnet_b0_relu.onnx", fitted, budget, score, EFFICIENTNET_DRIFT, **flags)
 
 
-def repvgg(folder: Path, _: float) -> Rows:
-    rows = int8_rows(folder)
-    yield "float", "", "", "", f"accuracy {100 * rows[0].in_float:.2f}"
-    for row in rows:
-        yield f"{row.method}, INT8", "", "", f"{row.seconds:.0f}", f"accuracy {100 * row.per_tensor:.2f}"
-
-
-MODELS = {each.__name__: each for each in (detector, classifier, efficientnet, repvgg)}
-NEEDS = {"classifier": "silu.onnx", "repvgg": "repvgg.onnx"}
+MODELS = {each.__name__: each for each in (detector, classifier, efficientnet)}
+NEEDS = {"classifier": "silu.onnx"}
 
 
 def show(cells: Iterable[str]) -> None:

@@ -32,9 +32,9 @@ class Data:
         some = Samples.spread(self.fitted, most, self._input)  # type: ignore[arg-type]
         return some.feeds(self._input), some.batches(self._input)
 
-    def surveyed(self, model: Model) -> list[Feed]:
+    def surveyed(self, model: Model, most: int = MOST_SURVEYED) -> list[Feed]:
         """Fewer for a larger model. Few samples are taken again, with other random gradients."""
         elements = sum(tensor.size or 0 for tensor in model.graph.tensors().values()) or 100 * self.fitted[0].size
-        count = int(np.clip(SURVEYED_ELEMENTS / elements, FEWEST_SURVEYED, MOST_SURVEYED))
+        count = int(np.clip(SURVEYED_ELEMENTS / elements, FEWEST_SURVEYED, most))
         feeds = list(self.feeds(count * self.batch)[0])
         return feeds * max(FEWEST_SURVEYED // len(feeds), 1)

@@ -26,6 +26,7 @@ from onnxrep.runtime.feeds import Feed
 from onnxrep.runtime.runner import Runner
 from onnxrep.targets.quantizer import Quantizer
 
+MOST_MEASURED = 48  # feeds
 _QUANTIZERS = Quantizer(per_channel=False), Quantizer(per_channel=True)
 
 
@@ -61,7 +62,7 @@ def simulate_int8(model: Model, samples: Sequence[np.ndarray]) -> Int8Simulation
         raise OnnxrepError("--int8 needs a layer with constant weights, and found none")
     data = Data(samples, model.graph.inputs[0], hold_out=False)
     calibrated, ends = Calibrated(model, Quantizer(), *data.feeds()), undecoded_tensors(model)
-    feeds = data.surveyed(model)
+    feeds = data.surveyed(model, MOST_MEASURED)
     distinct = list({id(feed): feed for feed in feeds}.values())
     expected = list(map(Runner(snapshot(model), ends), distinct))
     per_tensor, per_channel = (
