@@ -22,7 +22,7 @@ class Selection:
             raise OnnxrepError(f"there is no pass {min(unknown)!r}; `onnxrep passes` lists them")
         optional = self.only - always
         if optional and options.target is None and not options.fits:
-            raise OnnxrepError(f"the pass {min(optional)!r} runs only with --target, --relu or --int8-friendly")
+            raise OnnxrepError(f"the pass {min(optional)!r} runs only with --target, --relu, --int8 or --int8-friendly")
 
     def __call__(self, offered: Sequence[Pass]) -> list[Pass]:
         wanted = (each for each in offered if each.name not in self.skip and (not self.only or each.name in self.only))
