@@ -6,7 +6,7 @@ mismatch.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from onnxrep.graph import Model, Snapshot
 from onnxrep.graph.functions import inline_all
-from onnxrep.graph.ir import bodies_of
+from onnxrep.graph.ir import bodies_of, nested_nodes
 from onnxrep.graph.read import locate_external
 from onnxrep.graph.save import Payload, value_info, without
 from onnxrep.graph.storage import LARGE_BYTES, NUMPY_TYPES, Extent, to_array
@@ -52,10 +52,10 @@ def in_inference_form(saved: Snapshot, model: Model) -> Snapshot:
     if not switched:
         return saved
     saved, dropouts = saved.copy(), {node.output.name for node in switched if node.op == "Dropout"}
-    in_functions = [node for function in saved.skeleton.functions for node in _nodes(function.node)]
+    in_functions = [node for function in saved.skeleton.functions for node in nested_nodes(function.node)]
     if dropouts and is_inlined(model):  # the inliner gave them other names
         dropouts.update(node.output[0] for node in in_functions if node.op_type == "Dropout")
-    for node in (*_nodes(saved.skeleton.graph.node), *in_functions):
+    for node in (*nested_nodes(saved.skeleton.graph.node), *in_functions):
         if node.op_type == "BatchNormalization":
             del node.output[1:]
             _keep(node.attribute, [each.name != "training_mode" for each in node.attribute])
@@ -87,18 +87,11 @@ def is_inlined(model: Model) -> bool:
 
 def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
     """The tensors that nodes write or read."""
-    for node in _nodes(graph.node):
+    for node in nested_nodes(graph.node):
         node.input[:] = [names.get(name, name) for name in node.input]
         node.output[:] = [names.get(name, name) for name in node.output]
         for info in (info for body in bodies_of(node) for info in body.output):
             info.name = names.get(info.name, info.name)
-
-
-def _nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for body in bodies_of(node):
-            yield from _nodes(body.node)
 
 
 def _keep(entries: object, wanted: Sequence[bool]) -> None:
@@ -141,6 +134,6 @@ def _drop_unread(saved: Snapshot) -> None:
 
 
 def _reads(node: onnx.NodeProto) -> Collection[str]:
-    inner = list(_nodes([node]))
+    inner = list(nested_nodes([node]))
     returned = [info.name for each in inner for body in bodies_of(each) for info in body.output]
     return [name for each in inner for name in each.input] + returned

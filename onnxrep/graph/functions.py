@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 
 import onnx
 
-from onnxrep.graph.ir import bodies_of
+from onnxrep.graph.ir import nested_nodes
 
 MOST_INLINED_NODES = 1_000_000
 _FOLDABLE = frozenset({"Conv", "ConvTranspose", "BatchNormalization"})
@@ -19,12 +19,14 @@ def inline_weighted(proto: onnx.ModelProto) -> onnx.ModelProto:
 
     The other functions of such a model go too, since they would hide the shapes between the layers.
     """
-    return inline_all(proto) if any(_takes_weights(list(_nodes(each.node))) for each in proto.functions) else proto
+    return (
+        inline_all(proto) if any(_takes_weights(list(nested_nodes(each.node))) for each in proto.functions) else proto
+    )
 
 
 def inline_all(proto: onnx.ModelProto) -> onnx.ModelProto:
     """The model without local functions, or as it is where that cannot be done."""
-    bodies = {(each.domain, each.name, each.overload): list(_nodes(each.node)) for each in proto.functions}
+    bodies = {(each.domain, each.name, each.overload): list(nested_nodes(each.node)) for each in proto.functions}
     if not bodies or not _stays_small(proto, bodies):
         return proto
     from onnx import inliner
@@ -50,7 +52,7 @@ def _with_defaults_stated(source: onnx.ModelProto) -> onnx.ModelProto:
     pending: list[tuple[Iterable[onnx.NodeProto], frozenset[str]]] = [(proto.graph.node, frozenset())]
     while pending:
         nodes, given = pending.pop()
-        for call in _nodes(nodes):
+        for call in nested_nodes(nodes):
             if (function := functions.get(key := (call.domain, call.op_type, call.overload))) is None:
                 continue
             for index, attribute in reversed(list(enumerate(call.attribute))):
@@ -71,13 +73,6 @@ def _with_defaults_stated(source: onnx.ModelProto) -> onnx.ModelProto:
     return proto
 
 
-def _nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for body in bodies_of(node):
-            yield from _nodes(body.node)
-
-
 def _takes_weights(nodes: list[onnx.NodeProto]) -> bool:
     own = {name for node in nodes if node.op_type != "Identity" for name in node.output}
     return any(node.op_type in _FOLDABLE and not own.issuperset(filter(None, node.input[1:])) for node in nodes)
@@ -85,7 +80,7 @@ def _takes_weights(nodes: list[onnx.NodeProto]) -> bool:
 
 def _stays_small(proto: onnx.ModelProto, bodies: dict[Key, list[onnx.NodeProto]]) -> bool:
     """Nested calls multiply, and recursive ones never end."""
-    pending, count = list(_nodes(proto.graph.node)), 0
+    pending, count = list(nested_nodes(proto.graph.node)), 0
     while pending and count < MOST_INLINED_NODES:
         node = pending.pop()
         body = bodies.get((node.domain, node.op_type, node.overload), ())

@@ -287,12 +287,12 @@ def _understand(proto: onnx.NodeProto, graph: Graph) -> tuple[str, Mapping[str, 
             )
         onnx.checker.check_node(proto, context)
         onnx.defs.get_schema(proto.op_type, graph.opset)
-        return proto.op_type, {a.name: _attribute(a) for a in proto.attribute}, False
+        return proto.op_type, {a.name: attribute_value(a) for a in proto.attribute}, False
     except (onnx.checker.ValidationError, onnx.defs.SchemaError, ValueError, TypeError):
         return opaque
 
 
-def _attribute(attribute: AttributeProto) -> Any:
+def attribute_value(attribute: AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
     return value.decode() if isinstance(value, bytes) else value
 

@@ -8,10 +8,11 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, defs, helper
+from onnx import TensorProto, defs
 
 from onnxrep.errors import Refusal
 from onnxrep.graph import Builder, Tensor
+from onnxrep.graph.load import attribute_value
 from onnxrep.graph.storage import NUMPY_TYPES
 
 _AS_ATTRIBUTE = {"constant_value": "value", "K": "k"}  # other inputs had their own name as attributes
@@ -123,8 +124,3 @@ def require_type(tensor: Tensor | None, formal: defs.OpSchema.FormalParameter) -
     kind = TensorProto.DataType.Name(tensor.dtype).lower() if tensor and tensor.dtype else None
     if kind and f"tensor({kind})" not in formal.types:
         raise Refusal(f"in that opset its {formal.name} cannot be of the type {kind}")
-
-
-def attribute_value(attribute: Any) -> Any:
-    value = helper.get_attribute_value(attribute)
-    return value.decode() if isinstance(value, bytes) else value

@@ -6,7 +6,8 @@ from onnx import TensorProto, helper
 
 from onnxrep.errors import OnnxrepError, Refusal
 from onnxrep.graph import Model, Node, Tensor
-from onnxrep.rewrite.call import Call, attribute_value, fit_schema, require_type, schema_at
+from onnxrep.graph.load import attribute_value
+from onnxrep.rewrite.call import Call, fit_schema, require_type, schema_at
 from onnxrep.rewrite.context import Draft
 from onnxrep.rewrite.driver import Driver
 from onnxrep.rewrite.revisions import REVISIONS

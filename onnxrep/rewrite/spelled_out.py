@@ -11,8 +11,9 @@ from onnx import FunctionProto, TensorProto, TypeProto, defs, helper
 
 from onnxrep.errors import Refusal
 from onnxrep.graph import Tensor
+from onnxrep.graph.load import attribute_value
 from onnxrep.graph.storage import NUMPY_TYPES, to_array
-from onnxrep.rewrite.call import Call, attribute_value, known
+from onnxrep.rewrite.call import Call, known
 
 
 def _gelu(call: Call) -> list[Tensor]:
