@@ -61,7 +61,7 @@ _KINDS: dict[str, tuple[Test, str]] = {
             "True or False",
         ),
         "tolerance max_drift budget crop score iou": (_is(Real), "a number"),
-        "max_detections opset batch threads runs warmup": (_is(Integral), "a whole number"),
+        "max_detections opset batch threads runs warmup steps seed": (_is(Integral), "a whole number"),
         "only skip outputs": (_either(_TEXT, _many(_TEXT)), "a list of names"),
         "classes": (_either(_TEXT, _many(_is(str | Integral))), "a list of names or numbers"),
         "names": (_either(_PATH, _many(_TEXT)), "a list of names, or a file"),

@@ -58,6 +58,8 @@ class Options:
     stretch: bool = False
     trained_on_bgr: bool = False
     budget: float | None = None  # minutes
+    steps: int | None = None  # of distillation, in place of a budget
+    seed: int | None = None
     int8_friendly: bool = False
     int8: bool = False
 
@@ -69,13 +71,17 @@ class Options:
         for name in ("only", "skip", "outputs"):
             if isinstance(given := getattr(self, name), str | None):
                 object.__setattr__(self, name, given.split(",") if given else ())
-        for name in ("tolerance", "max_drift", "budget"):
+        for name in ("tolerance", "max_drift", "budget", "steps", "seed"):
             if (number := getattr(self, name)) is not None and not number >= 0:
                 raise OnnxrepError(f"--{name.replace('_', '-')} must be zero or more")
+        if self.budget is not None and self.steps is not None:
+            raise OnnxrepError("--steps takes the place of --budget; give one of them")
         is_fitted, fitting = self.calibrate is not None, "--calibrate, for --relu, --int8 or --int8-friendly"
         for flag, is_given, needed, is_there in (
             ("--max-drift", self.max_drift is not None, "--relu", self.relu),
-            ("--budget", self.budget is not None, "--relu --calibrate", self.relu and self.calibrate is not None),
+            ("--budget", self.budget is not None, "--relu --calibrate", self.relu and is_fitted),
+            ("--steps", self.steps is not None, "--relu --calibrate", self.relu and is_fitted),
+            ("--seed", self.seed is not None, "--relu --calibrate", self.relu and is_fitted),
             ("--calibrate", self.calibrate is not None, "--relu, --int8 or --int8-friendly", self.fits),
             ("--int8", self.int8, "--calibrate", is_fitted),
             ("--crop", self.crop is not None, fitting, is_fitted),

@@ -65,11 +65,17 @@ class Drift:
     """How far swapping activations moved the outputs: the root-mean-square difference over the original's spread."""
 
     drift: float
-    limit: float
+    limit: float  # infinite if there was none, or the agreement was bounded instead
     swapped: int
     activations: int  # how many could have been swapped
     method: str
     measured_on: str
+    elements: float | None = (
+        None  # the share of those activations' elements that was swapped; None if a size is dynamic
+    )
+    speed_up: float | None = None  # by the target's prices; None if it has none for activations
+    measure: str = ""  # of the agreement, as in `Int8`
+    agreement: float | None = None  # with the original; None without calibration samples
 
 
 @dataclass

@@ -10,16 +10,19 @@ from onnxrep.fit.int8.data import Data
 from onnxrep.fit.int8.simulate import simulate_int8
 from onnxrep.fit.statistics import measure_extremes
 from onnxrep.graph import load
+from onnxrep.targets.quantizer import Quantizer
 
 
 @pytest.mark.parametrize("friendly", [False, True])
 def test_it_agrees_with_onnxruntime_s_quantizer(friendly, tmp_path):
     model = onnxrep.fuse(with_dead_channels(), int8_friendly=friendly).model
-    assert simulate_int8(load(model), samples()).per_tensor == pytest.approx(int8_error(model, tmp_path), rel=0.25)
+    assert simulate_int8(load(model), samples(), Quantizer()).per_tensor == pytest.approx(
+        int8_error(model, tmp_path), rel=0.25
+    )
 
 
 def test_it_blames_the_merged_kernel_s_one_scale():
-    result = simulate_int8(load(onnxrep.fuse(with_dead_channels()).model), samples())
+    result = simulate_int8(load(onnxrep.fuse(with_dead_channels()).model), samples(), Quantizer())
     worst, *others = result.layers
     assert worst.centre_ratio > 100 and all(layer.centre_ratio is None for layer in others)
     assert worst.weights_per_tensor > 10 * max(worst.activations, *(layer.weights_per_tensor for layer in others))
@@ -50,4 +53,4 @@ def test_a_quantized_model_is_refused():
     net = Net((1, 3, 8, 8))
     model = net.model(net.conv(net.DequantizeLinear(net.QuantizeLinear(net.x, 0.1), 0.1), 3))
     with pytest.raises(onnxrep.OnnxrepError, match="already quantized"):
-        simulate_int8(load(model), samples())
+        simulate_int8(load(model), samples(), Quantizer())

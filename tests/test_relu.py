@@ -23,6 +23,17 @@ SPELLINGS = {
     "quick gelu": lambda n, x: n.QuickGelu(x, alpha=1.0, domain="com.microsoft"),
     "leaky": lambda n, x: n.LeakyRelu(x, alpha=0.1),
     "leaky as a maximum": lambda n, x: n.Max(n.Mul(x, ONE / 10), x),
+    "steeper gate": lambda n, x: n.Mul(x, n.Sigmoid(n.Mul(x, ONE * 1.702))),
+    "hard swish": lambda n, x: n.Mul(x, n.HardSigmoid(x, alpha=1 / 6)),
+    "paddle's hard swish": lambda n, x: n.Div(n.Mul(x, n.Clip(n.Add(x, 3 * ONE), 0.0, 6.0)), 6 * ONE),
+    "hard swish, scaled first": lambda n, x: n.Mul(x, n.Div(n.Clip(n.Add(x, 3 * ONE), 0.0, 6.0), 6 * ONE)),
+    "mish": lambda n, x: n.Mul(x, n.Tanh(n.Softplus(x))),
+    "gelu": lambda n, x: n.Mul(n.Mul(x, n.Add(n.Erf(n.Div(x, ONE * 2**0.5)), ONE)), ONE / 2),
+    "gelu by tanh": lambda n, x: n.Mul(
+        n.Mul(x, ONE / 2), n.Add(n.Tanh(n.Mul(n.Add(x, n.Mul(n.Pow(x, 3 * ONE), ONE * 0.044715)), ONE * 0.79788)), ONE)
+    ),
+    "relu6": lambda n, x: n.Clip(x, 0.0, 6.0),
+    "relu6 as a minimum": lambda n, x: n.Min(n.Relu(x), 6 * ONE),
 }
 
 
@@ -51,7 +62,9 @@ def test_each_spelling_becomes_the_relu_network(spelling):
     [
         lambda n, x: n.Mul(x, n.Sigmoid(n.conv(n.GlobalAveragePool(x), kernel=1))),
         lambda n, x: n.Mul(x, n.Sigmoid(n.Neg(x))),
-        lambda n, x: n.Mul(x, n.Sigmoid(n.Mul(x, ONE * 1.702))),
+        lambda n, x: n.Mul(x, n.Div(n.Clip(n.conv(n.GlobalAveragePool(x), kernel=1), 0.0, 6.0), 6 * ONE)),
+        lambda n, x: n.Mul(x, n.Clip(n.conv(n.GlobalAveragePool(x), kernel=1), 0.0, 6.0)),
+        lambda n, x: n.Clip(x, 0.0, 1.0),
         lambda n, x: n.Div(n.Add(ONE, n.Exp(n.Neg(x))), n.Abs(x)),
         lambda n, x: n.Max(x, n.Neg(x)),
     ],
@@ -62,6 +75,34 @@ def test_lookalikes_stay(other):
     assert_same(source, result, tolerance=1e-3)
     assert report.drift is None
     assert "changed nothing" in report.notes[-1]
+
+
+@pytest.mark.parametrize("op", ["HardSwish", "Mish", "Gelu"])
+def test_an_activation_of_one_operator_is_swapped(op):
+    result, _ = onnxrep.fuse(blocks(lambda net, x: getattr(net, op)(x), opset=20), relu=True, max_drift=inf)
+    assert_same(blocks(lambda net, x: net.Relu(x), opset=20), result)
+
+
+def priced(folder, prices):
+    (path := folder / "chip.toml").write_text(f'extends = "bm1684x"\n[costs.activations]\n{prices}\n')
+    return path
+
+
+def test_nothing_is_swapped_on_a_chip_where_relu_is_no_faster(tmp_path):
+    source, chip = blocks(Net.silu), priced(tmp_path, "Relu = 5\nSwish = 5")
+    result, report = onnxrep.fuse(source, relu=True, target=chip)
+    assert_same(source, result, tolerance=1e-3)
+    assert report.drift is None and any("Relu is no faster" in note for note in report.notes)
+
+
+def test_only_what_the_chip_prices_higher_is_swapped_and_the_gain_is_estimated():
+    net = Net()
+    source = net.model(net.conv(net.silu(net.conv(net.Clip(net.conv(net.x), 0.0, 6.0)))))
+    result, report = onnxrep.fuse(source, relu=True, max_drift=inf, target="bm1684x")
+    assert ops(result) == {"Conv": 3, "Clip": 1, "Relu": 1}
+    layers = 3 * (64 * 64 * 9 + 3 * 8)  # for each place: channels rounded up, and traffic
+    assert report.drift.speed_up == pytest.approx((layers + 4 * 266) / layers)
+    assert onnxrep.fuse(source, relu=True, max_drift=inf).report.drift.speed_up is None
 
 
 def test_a_sigmoid_that_is_also_an_output_stays():

@@ -1,4 +1,4 @@
-"""Distillation. The clock counts its readings, so that a budget is a number of steps on any machine."""
+"""Distillation, for a number of steps, which is the same on any machine."""
 
 import os
 from importlib import import_module
@@ -10,27 +10,28 @@ import pytest
 from graphs import Net, ops, run
 from test_calibrate import SHAPE, chain, dense, fit, samples, squeeze_excite_and_shortcut, true_drift
 
+from onnxrep.fit import allowance
+from onnxrep.fit.emphasis import Emphasis
 from onnxrep.fit.network import Network
-from onnxrep.fit.relu import search
 from onnxrep.graph import load
 from onnxrep.heads import Level, Squared
-from onnxrep.stages import relu_fit as calibrate
 
 torch = import_module("torch") if os.environ.get("REQUIRE_TORCH") else pytest.importorskip("torch")
 
-from onnxrep.fit.distil import distiller as distil  # noqa: E402
+from onnxrep.fit.distil import distiller  # noqa: E402
 from onnxrep.fit.distil.interpreter import Interpreter, as_tensor  # noqa: E402
-from onnxrep.fit.distil.objective import objective  # noqa: E402
+from onnxrep.fit.distil.whitened import WhitenedLayer  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
-def small_and_timeless(monkeypatch):
-    clock = count()
-    for module in (calibrate, search, distil):
-        monkeypatch.setattr(module, "monotonic", lambda: next(clock) / 6)
-    monkeypatch.setattr(distil, "TICKS", 1)
-    monkeypatch.setattr(distil, "LARGEST_BATCH", 16)
+def small(monkeypatch):
+    monkeypatch.setattr(distiller, "LARGEST_BATCH", 16)
+    monkeypatch.setattr(distiller, "best_device", lambda: torch.device("cpu"))
     torch.set_num_threads(1)
+
+
+def distilled(source, data=None, steps=300, **options):
+    return fit(source, data, budget=None, steps=steps, **options)
 
 
 GRAPHS = {
@@ -47,6 +48,8 @@ GRAPHS = {
     "slice": lambda n: n.Slice(n.x, [1], [9], [3], [2]),
     "pad and clip": lambda n: n.Clip(n.Pad(n.x, [0, 0, 1, 0, 0, 0, 2, 3], 0.25), 0.0, 0.5),
     "attention": lambda n: n.Softmax(n.MatMul(x := n.Reshape(n.x, [1, 4, 90]), n.Transpose(x, perm=[0, 2, 1]))),
+    "mish and gelu": lambda n: n.Mul(x := n.Mul(n.x, n.Tanh(n.Softplus(n.x))), n.Sigmoid(n.Mul(x, np.array(1.702)))),
+    "hard swish": lambda n: n.Mul(n.x, n.HardSigmoid(n.x, alpha=1 / 6)),
     "norm and mean": lambda n: n.ReduceMean(n.HardSigmoid(n.norm(n.x)), axes=[2, 3], keepdims=0),
 }
 
@@ -61,9 +64,39 @@ def test_torch_computes_on_a_batch_what_onnxruntime_does_one_by_one(name):
     np.testing.assert_allclose(Interpreter(network)(as_tensor(batch), parameters, ())[end], expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("name", GRAPHS)
+def test_a_step_leaves_no_tensor_behind_on_the_cpu(name):
+    """torch refuses to mix its `meta` device with the CPU, as it does a GPU."""
+    net, device, rng = Net(), torch.device("meta"), np.random.default_rng(0)
+    source = net.model(end := net.Mul(y := GRAPHS[name](net), y))
+    network = Network(load(source), SHAPE, [end])
+    layers = {name: WhitenedLayer(network.layers[name], weights, device) for name, weights in network.free.items()}
+    parameters = {name: (layer.kernel, layer.bias) for name, layer in layers.items()}
+    values = Interpreter(network, device)(as_tensor(samples(3), device).requires_grad_(), parameters, ())
+    values[end].sum().backward()
+    for name, layer in layers.items():
+        layer.observe(*(rng.normal(size=values[each].shape) for each in (layer.layer.source.name, name)), rng)
+        layer.whiten()
+        layer.step(0.1)
+    assert {each.device for each in values.values()} == {device}
+
+
+def test_steps_and_a_seed_repeat_a_run():
+    first, again, other = (distilled(chain(), steps=40, seed=seed) for seed in (1, 1, 2))
+    assert "distillation" in first.report.drift.method and first.model == again.model != other.model
+
+
+def test_a_budget_ends_the_run(monkeypatch):
+    clock = count()
+    monkeypatch.setattr(allowance, "monotonic", lambda: next(clock) / 6)
+    monkeypatch.setattr(allowance, "TICKS", 1)
+    assert "distillation" in fit(chain(), budget=0.5).report.drift.method
+    assert 180 <= next(clock) < 190
+
+
 def test_distillation_improves_on_least_squares():
     source = chain()
-    (start, _), (result, report) = fit(source), fit(source, budget=1)
+    (start, _), (result, report) = fit(source), distilled(source)
     assert "distillation" in report.drift.method and ops(result) == ops(start)
     assert true_drift(source, result) < 0.9 * true_drift(source, start)
 
@@ -72,26 +105,25 @@ def test_distillation_swaps_more_within_a_bound():
     source = chain()
     bound = 0.95 * fit(source).report.drift.drift
     assert fit(source, max_drift=bound).report.drift.swapped < 3
-    drift = fit(source, max_drift=bound, budget=1).report.drift
+    drift = distilled(source, max_drift=bound).report.drift
     assert drift.swapped == 3 and drift.drift <= bound
 
 
-def test_a_rate_that_is_too_high_is_lowered(monkeypatch):
-    monkeypatch.setattr(distil, "RATE_PER_DRIFT", 100)
-    monkeypatch.setattr(distil, "HIGHEST_RATE", 100)
-    assert fit(chain(), budget=0.7).report.drift.drift < fit(chain()).report.drift.drift
+@pytest.mark.parametrize("rate", [1e-7, 1e-2])
+def test_the_rate_finds_its_level(monkeypatch, rate):
+    monkeypatch.setattr(distiller, "FIRST_RATE", rate)
+    assert distilled(chain()).report.drift.drift < 0.95 * fit(chain()).report.drift.drift
 
 
 def test_a_run_that_diverges_is_dropped(monkeypatch):
-    monkeypatch.setattr(distil, "RATE_PER_DRIFT", 1e4)
-    monkeypatch.setattr(distil, "HIGHEST_RATE", 1e4)
-    assert fit(chain(), budget=0.1).model == fit(chain()).model
+    monkeypatch.setattr(distiller, "FIRST_RATE", 1e4)
+    assert distilled(chain(), steps=20).model == fit(chain()).model
 
 
 @pytest.mark.parametrize("build", [detectors.yolov5, detectors.yolov8])
 def test_both_kinds_of_head_are_distilled(build):
     data = samples(60, (3, detectors.HEIGHT, detectors.WIDTH))
-    assert "distillation" in fit(build(), data, budget=0.3).report.drift.method
+    assert "distillation" in distilled(build(), data, 60).report.drift.method
 
 
 @pytest.mark.parametrize(
@@ -104,18 +136,18 @@ def test_both_kinds_of_head_are_distilled(build):
 def test_a_model_that_torch_would_get_wrong_is_left_to_least_squares(between, reason):
     net = Net()
     source = net.model(net.conv(between(net, net.silu(net.conv(net.x)))))
-    result, report = fit(source, budget=1)
+    result, report = distilled(source)
     assert reason in report.warnings[0] and result == fit(source).model
 
 
 def test_an_error_at_an_object_outweighs_one_in_the_background():
     head = Squared((Level(("map",), 8, ((10, 10),)),), classes=1)
-    expected = torch.zeros(1, 6, 1, 2)
-    expected[0, 4, 0] = torch.tensor([5.0, -9.0])
+    expected = np.zeros((1, 6, 1, 2), np.float32)
+    expected[0, 4, 0] = 5, -9
 
-    def loss(cell):
-        actual = expected.clone()
+    def error(cell):
+        actual = expected.copy()
         actual[0, 0, 0, cell] += 0.1
-        return objective({"map": actual}, {"map": expected}, {"map": 1.0}, head)
+        return Emphasis({"map": 1.0}, head).error([({"map": expected}, {"map": actual})])
 
-    assert loss(0) > 5 * loss(1)
+    assert error(0) > 5 * error(1)

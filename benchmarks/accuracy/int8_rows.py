@@ -1,103 +1,92 @@
-"""Top-1 accuracy of the RepVGG classifier under onnxruntime's static quantizer, with and without each remedy.
+"""The rows of table.py for 8 bits."""
 
-FOLDER is what classifiers.py wrote.
-"""
+from collections.abc import Callable
+from math import hypot
 
-import argparse
-import logging
-import tempfile
-import time
-from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
-import onnx
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+from bench import Bench, Prepared, Row, Stopwatch
 
 import onnxrep
-from onnxrep.cli.show import show_table
-from onnxrep.graph.session import open_session
+from onnxrep.export.rknn.toolkit import Toolkit
+from onnxrep.graph import load
 
-BATCH = 100
-QUANTIZER_IMAGES = 500
-
-
-class Row(NamedTuple):
-    """Accuracies are shares of the test split."""
-
-    method: str
-    nodes: int
-    seconds: float  # that `fuse` took
-    in_float: float
-    per_tensor: float
-    per_channel: float
+RKNN_SAMPLES, ADAROUND_SAMPLES = 100, 32
+NAMED = 4  # of the causes
 
 
-class _Batches(CalibrationDataReader):
-    def __init__(self, images: np.ndarray) -> None:
-        self._feeds = _feeds(images)
-
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        return next(self._feeds, None)
+def _predicted(prepared: Prepared) -> str:
+    return f"{prepared.took}; it predicted {100 * prepared.report.int8.after:.1f}"
 
 
-def _feeds(images: np.ndarray) -> Iterator[dict[str, np.ndarray]]:
-    return ({"images": images[start : start + BATCH]} for start in range(0, len(images), BATCH))
+def _for_chip(bench: Bench) -> Prepared:
+    return bench.prepared(f"int8.{bench.options.chip}", int8=True, target=bench.options.chip)
 
 
-def quantized(model: onnx.ModelProto, images: np.ndarray, per_channel: bool) -> onnx.ModelProto:
-    """Symmetric int8 weights, and uint8 activations between their extremes on the images."""
-    with tempfile.TemporaryDirectory() as folder:
-        source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-        onnx.save(model, source)
-        logging.disable(logging.WARNING)  # its advice to optimize first, which `fuse` has done
-        try:
-            quantize_static(source, result, _Batches(images), per_channel=per_channel, activation_type=QuantType.QUInt8)
-        finally:
-            logging.disable(logging.NOTSET)
-        return onnx.load(result)
+def by_onnxruntime(bench: Bench, flag: str) -> Row:
+    prepared = bench.prepared(flag, **{flag: True})
+    return bench.in_8_bits(prepared.model, _predicted(prepared))
 
 
-def accuracy(model: onnx.ModelProto, images: np.ndarray, labels: np.ndarray) -> float:
-    session = open_session(model.SerializeToString(), "all")  # which runs the integer kernels
-    logits = np.concatenate([session.run(None, feed)[0] for feed in _feeds(images)])
-    return float((logits.argmax(1) == labels).mean())
+def by_nncf(bench: Bench) -> Row:
+    import nncf
+
+    watch = Stopwatch()
+    return bench.run(nncf.quantize(bench.plain, nncf.Dataset(bench.feeds), subset_size=len(bench.feeds)), str(watch))
 
 
-def int8_rows(folder: Path) -> list[Row]:
-    images, test = np.load(folder / "calibration.npz")["images"], dict(np.load(folder / "test.npz"))
-    options: dict[str, dict] = {
-        "plain merge": {},
-        "equalization alone": {"int8_friendly": True, "calibrate": images, "skip": "split-centre-taps"},
-        "splitting alone": {"int8_friendly": True, "skip": "equalize-channels"},
-        "--int8-friendly": {"int8_friendly": True},
-        "--int8-friendly --calibrate": {"int8_friendly": True, "calibrate": images},
-        "--int8 --calibrate": {"int8": True, "calibrate": images},
-    }
-    rows = []
-    for method in options:
-        started = time.perf_counter()
-        model, report = onnxrep.fuse(folder / "repvgg.onnx", **options[method])
-        seconds = time.perf_counter() - started
-        forms = model, *(quantized(model, images[:QUANTIZER_IMAGES], per_channel) for per_channel in (False, True))
-        rows.append(Row(method, report.after.nodes, seconds, *(accuracy(form, **test) for form in forms)))
-    return rows
+def by_onnxsim(bench: Bench, adaround: bool) -> Row:
+    from onnxsim import cross_layer_equalize
+    from onnxsim.full_qdq import quantize_full_qdq
+    from onnxsim.quark_weight_rounding import adaround_int8
+
+    equalized = cross_layer_equalize(bench.plain)
+    if not adaround:
+        return bench.in_8_bits(equalized)
+    model = quantize_full_qdq(equalized, bench.feeds)  # its AdaRound finds no layer in another quantizer's model
+    watch = Stopwatch()
+    model, layers = adaround_int8(equalized, model, bench.feeds[:ADAROUND_SAMPLES], bench.options.adaround_steps)
+    return bench.run(model, f"{watch} for {len(layers)} layers")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path, metavar="FOLDER")
-    folder = parser.parse_args().folder
-    for name in ("repvgg.onnx", "calibration.npz", "test.npz"):
-        if not (folder / name).is_file():
-            parser.error(f"there is no {folder / name}; classifiers.py writes it")
-    cells = [
-        [row.method, str(row.nodes), f"{row.seconds:.1f}", *(f"{share:.2%}" for share in row[3:])]
-        for row in int8_rows(folder)
-    ]
-    show_table(("method", "nodes", "seconds", "float", "per tensor", "per channel"), cells)
+def by_rknn(bench: Bench, fitted: bool, wide: bool = False) -> Row:
+    chip, names = bench.options.chip, [output.name for output in bench.plain.graph.output]
+    model, tensors, remark = onnxrep.fuse(bench.plain, target=chip).model, [], ""
+    if fitted:
+        model, report, _ = prepared = _for_chip(bench)
+        tensors, share = report.int8.wide_tensors * wide, report.int8.wide_share
+        remark = f"{len(tensors)} wide tensors, {share:.1%} of the arithmetic" if wide else _predicted(prepared)
+    with Toolkit() as toolkit:
+        calibration = ([sample[None]] for sample in bench.samples[:RKNN_SAMPLES])
+        built = toolkit.build(model, chip, calibration, ([batch] for batch in bench.batches), tensors)
+    cost = f"{built.table.cycles // 1000} kilocycles, {built.table.kilobytes} kB"
+    return Row([dict(zip(names, each)) for each in built.outputs], f"{cost}; {remark}".strip("; "))
 
 
-if __name__ == "__main__":
-    main()
+def causes(bench: Bench) -> Row:
+    """The float model for the chip, with the layers that lose most in 8 bits, and the gates that add most traffic."""
+    model, report, _ = _for_chip(bench)
+    (found,) = onnxrep.inspect(model, int8=True, calibrate=bench.samples, target=bench.options.chip)
+    nodes = load(model).graph.nodes
+    harms = {each.node: hypot(each.activations, each.weights_per_channel) ** 2 for each in found.int8.layers}
+    gates = {node.label.removesuffix("/gate"): node.output.size for node in nodes if node.label.endswith("/gate")}
+    wide = ", ".join(report.int8.wide_tensors[:NAMED])
+    return bench.run(model, f"error: {_largest(harms)}; {len(gates)} gates: {_largest(gates)}; wide: {wide}")
+
+
+def _largest(figures: dict[str, float]) -> str:
+    names = sorted(figures, key=figures.__getitem__, reverse=True)[:NAMED]
+    return ", ".join(f"{name} {figures[name] / sum(figures.values()):.0%}" for name in names)
+
+
+ROWS: dict[str, Callable[[Bench], Row]] = {
+    "plain": lambda bench: bench.in_8_bits(bench.plain),
+    "friendly": lambda bench: by_onnxruntime(bench, "int8_friendly"),
+    "int8": lambda bench: by_onnxruntime(bench, "int8"),
+    "int8-float": lambda bench: bench.run(bench.prepared("int8", int8=True).model),
+    "nncf": by_nncf,
+    "onnxsim": lambda bench: by_onnxsim(bench, adaround=False),
+    "adaround": lambda bench: by_onnxsim(bench, adaround=True),
+    "rknn-plain": lambda bench: by_rknn(bench, fitted=False),
+    "rknn-int8": lambda bench: by_rknn(bench, fitted=True),
+    "rknn-wide": lambda bench: by_rknn(bench, fitted=True, wide=True),
+    "causes": causes,
+}

@@ -1,131 +1,65 @@
-"""What SiLU to ReLU costs in accuracy, beside the plain swap, as Markdown.
+"""What 8 bits and ReLU cost any model on a labelled folder: plain, after onnxrep, and after other tools.
 
-FOLDER is what classifiers.py wrote. The images and the converted models are left there too.
+The rows of NNCF and onnxsim need those packages, and those of RKNN its toolkit, as `onnxrep rknn` does. Sophgo's are
+for a detector, and need ONNXREP_SOPHGO_PYTHON. Those of ReLU distil if torch is there, but for those by `squares`.
 """
 
 import argparse
-import sys
-import time
-from collections.abc import Callable, Iterable, Iterator
-from math import inf
+import logging
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import int8_rows
 import numpy as np
-import onnx
-from int8_rows import accuracy
+import relu_rows
+from bench import Arrays, Bench
 
-import onnxrep
-from onnxrep.graph.session import open_session
+from onnxrep.errors import OnnxrepError
+from onnxrep.graph import load
 
-SAMPLE = Path(__file__).resolve().parents[2] / "samples" / "yolov5_repvgg"
-sys.path.insert(0, str(SAMPLE))  # a folder of scripts, not an installed package
-
-HEADER = ("Model", "Method", "Swapped", "Drift", "Seconds", "Result")
-EFFICIENTNET_DRIFT = 0.085
-Rows = Iterator[tuple[str, ...]]
+ROWS = int8_rows.ROWS | relu_rows.ROWS
 
 
-def relu_rows(
-    source: Path,
-    result: Path,
-    data: Path,
-    budget: float,
-    score: Callable[[Path], str],
-    limit: float = inf,
-    **flags: Any,
-) -> Rows:
-    """The last conversion stays in `result`."""
-    methods = {
-        "plain swap": {"max_drift": inf},
-        "least squares": {"max_drift": limit, "calibrate": data, "budget": 0},
-        f"`--budget {budget:g}`": {"max_drift": limit, "calibrate": data, "budget": budget},
-    }
-    onnxrep.fuse_file(source, result, **flags)
-    yield "original", "", "", "", score(result)
-    for method, options in methods.items():
-        started = time.perf_counter()
-        drift = onnxrep.fuse_file(source, result, relu=True, **options, **flags).drift
-        seconds = time.perf_counter() - started
-        # That of a plain swap is on noise, and so says little beside the others.
-        figure = f"{drift.drift:.3f}" if "calibrate" in options else ""
-        yield method, f"{drift.swapped} of {drift.activations}", figure, f"{seconds:.0f}", score(result)
+def _replayed(outputs: list[Arrays]) -> Callable[[np.ndarray], Arrays]:
+    rest = iter(outputs)
+    return lambda batch: next(rest)
 
 
-def detector(folder: Path, budget: float) -> Rows:
-    from scenes import Scenes, write_coco
-
-    write_coco(Scenes("train", 128, seed=1), 2000, fitted := folder / "fitted_scenes")
-    write_coco(Scenes("test", 128), 1000, unseen := folder / "test_scenes")
-
-    def score(model: Path) -> str:
-        metrics = onnxrep.evaluate(model, unseen)[0].metrics
-        return f"AP50 {100 * metrics['ap50']:.1f}, AP {100 * metrics['ap']:.1f}"
-
-    return relu_rows(SAMPLE / "detector.onnx", folder / "detector_relu.onnx", fitted, budget, score)
-
-
-def classifier(folder: Path, budget: float) -> Rows:
-    test = dict(np.load(folder / "test.npz"))
-
-    def score(model: Path) -> str:
-        return f"accuracy {100 * accuracy(onnx.load(model), **test):.2f}"
-
-    return relu_rows(folder / "silu.onnx", folder / "silu_relu.onnx", folder / "calibration.npz", budget, score)
-
-
-def efficientnet(folder: Path, budget: float) -> Rows:
-    import timm
-    import torch
-    from photographs import FITTED, SIDE, UNSEEN, crops
-    from training_graph import write_training_graph
-
-    network, source = timm.create_model("efficientnet_b0.ra_in1k", pretrained=True), folder / "efficientnet_b0.onnx"
-    write_training_graph(network, torch.zeros(1, 3, SIDE, SIDE), source, ["logits"], [])
-    flags = {name: [255 * share for share in network.pretrained_cfg[name]] for name in ("mean", "std")}
-    (fitted := folder / "fitted_crops").mkdir(exist_ok=True)
-    for index, crop in enumerate(crops(FITTED, 600, seed=0)):
-        crop.save(fitted / f"{index:03d}.png")
-    unseen = [np.asarray(crop).transpose(2, 0, 1)[None] for crop in crops(UNSEEN, 1200, seed=1)]
-
-    def classes(model: onnx.ModelProto) -> np.ndarray:
-        session = open_session(model.SerializeToString(), "all")
-        return np.array([session.run(None, {"images": pixels.astype(np.float32)})[0].argmax() for pixels in unseen])
-
-    expected = classes(onnxrep.fuse(source, **flags).model)
-
-    def score(model: Path) -> str:
-        return f"agreement {100 * np.mean(classes(onnx.load(model)) == expected):.1f}"
-
-    return relu_rows(source, folder / "efficientnet_b0_relu.onnx", fitted, budget, score, EFFICIENTNET_DRIFT, **flags)
-
-
-MODELS = {each.__name__: each for each in (detector, classifier, efficientnet)}
-NEEDS = {"classifier": "silu.onnx"}
-
-
-def show(cells: Iterable[str]) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
+def lines(bench: Bench) -> Iterator[str]:
+    yield f"{'row':13}{'score':>6}{'lost':>6}{'agreement':>11}"
+    yield f"{'float':13}{bench.in_float:6.1f}"
+    for name in bench.options.rows:
+        try:
+            outputs, remark, ending = ROWS[name](bench)
+        except (ImportError, OnnxrepError) as error:
+            yield f"{name:13}{error}"
+            continue
+        score = bench.score(_replayed(outputs), ending)
+        agreement = bench.baseline.agreement(_replayed(outputs), ending and load(ending))
+        yield f"{name:13}{score:6.1f}{bench.in_float - score:6.1f}{agreement.figure:>11}  {remark}"
 
 
 def main() -> None:
+    numbers: dict[str, Any] = {"type": lambda text: [float(each) for each in text.split(",")]}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path, metavar="FOLDER")
-    parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--budget", type=float, default=10, metavar="MINUTES", help="for each conversion to ReLU")
-    options = parser.parse_args()
-    for path in (options.folder / NEEDS[name] for name in options.only if name in NEEDS):
-        if not path.is_file():
-            parser.error(f"there is no {path}; classifiers.py writes it")
-    options.folder.mkdir(parents=True, exist_ok=True)
-    show(HEADER)
-    show(["---"] * len(HEADER))
-    try:
-        for name in options.only:
-            for row in MODELS[name](options.folder, options.budget):
-                show((name, *row))
-    except (onnxrep.OnnxrepError, FileNotFoundError) as error:
-        parser.error(str(error))
+    parser.add_argument("model", type=Path, help="with a fixed input size and a batch of one")
+    parser.add_argument("--calibrate", required=True, metavar="DIR|FILE.npz", help="unlabelled samples")
+    parser.add_argument("--data", required=True, help="labelled images, as for `onnxrep eval`")
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=[name for name in ROWS if "sophgo" not in name])
+    parser.add_argument("--mean", **numbers)
+    parser.add_argument("--std", **numbers)
+    parser.add_argument("--swap-rb", action="store_true")
+    parser.add_argument("--pixel-range", type=int)
+    parser.add_argument("--crop", type=float)
+    parser.add_argument("--chip", default="rk3588")
+    parser.add_argument("--opset", type=int, default=17, help="scales for each channel need 13")
+    parser.add_argument("--adaround-steps", type=int, default=100)
+    parser.add_argument("--budget", type=float, default=29, metavar="MINUTES", help="for the row `all`")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="write onnxrep's results there")
+    logging.disable(logging.WARNING)  # the quantizers' advice
+    for line in lines(Bench(parser.parse_args())):
+        print(line, flush=True)
 
 
 if __name__ == "__main__":

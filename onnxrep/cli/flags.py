@@ -78,6 +78,7 @@ resample_flag = click.option(
 head_flag = click.option(
     "--head", metavar="FAMILY", help="Of a bare head without anchors: yolox, yolov8, picodet, nanodet or nanodet-plus."
 )
+bgr_flag = click.option("--trained-on-bgr", is_flag=True, help="Let the network see the images of --calibrate as BGR.")
 stretch_flag = click.option("--stretch", is_flag=True, help="Resize each image to fill the input, whatever its shape.")
 crop_flag = click.option("--crop", type=float, help="The share of the image that a classifier sees. [default: 1]")
 
@@ -102,14 +103,16 @@ rewrite_flags = together(
     click.option("--opset", type=int, metavar="N", help="Write the result at this opset, higher or lower."),
     click.option("--target", metavar="NAME|FILE.toml", help="Lower to what this chip accepts, such as nnie."),
     click.option("--allow-illegal", is_flag=True, help="Write the result even if the target cannot run all of it."),
-    click.option("--relu", is_flag=True, help="Replace SiLU and LeakyRelu with Relu. This is not exact."),
+    click.option("--relu", is_flag=True, help="Replace SiLU, HardSwish and the like with Relu. This is not exact."),
     click.option("--max-drift", type=float, help="How far --relu may move the outputs, as a share of their spread."),
     click.option("--calibrate", metavar="DIR|FILE.npz", help="Unlabelled images like those the model will see."),
     crop_flag,
     resample_flag,
     stretch_flag,
-    click.option("--trained-on-bgr", is_flag=True, help="Let the network see the images of --calibrate as BGR."),
+    bgr_flag,
     click.option("--budget", type=float, metavar="MINUTES", help="The time that --relu --calibrate may take."),
+    click.option("--steps", type=int, metavar="N", help="Distil for so many steps, however long that takes."),
+    click.option("--seed", type=int, metavar="N", help="For the random choices of --relu --calibrate."),
     click.option("--int8", is_flag=True, help="Fit the model to --calibrate so that it keeps its accuracy in 8 bits."),
     click.option("--int8-friendly", is_flag=True, help="Rewrite, exactly, so that the model quantizes better."),
 )

@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from onnxrep.cli.flags import crop_flag, html_flag, json_flag, names, preprocessing_flags, resample_flag, shape_flag
+from onnxrep.cli.flags import (
+    bgr_flag,
+    crop_flag,
+    html_flag,
+    json_flag,
+    names,
+    preprocessing_flags,
+    resample_flag,
+    shape_flag,
+    stretch_flag,
+)
 from onnxrep.cli.show import say, show_json, show_table
 
 if TYPE_CHECKING:
@@ -29,6 +39,8 @@ FEW_NAMES, WORST_LAYERS = 4, 10
 @click.option("--calibrate", metavar="DIR|FILE.npz", help="For --int8: unlabelled images like those it will see.")
 @crop_flag
 @resample_flag
+@stretch_flag
+@bgr_flag
 @preprocessing_flags
 @html_flag
 @json_flag

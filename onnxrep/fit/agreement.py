@@ -77,6 +77,11 @@ class Baseline:
         if self._ending.reader and not any((boxes.scores > CONFIDENT).any() for boxes in self._answers):
             self._answers = []
 
+    @property
+    def has_answers(self) -> bool:
+        """Whether the measure is by classes or boxes."""
+        return bool(self._answers)
+
     def agreement(self, other: Run | Model, model: Model | None = None) -> Agreement:
         """`other` has the baseline's outputs, or else those of `model`, as when only one of the two is cut."""
         run = in_onnxruntime(other) if isinstance(other, Model) else other

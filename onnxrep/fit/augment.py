@@ -9,76 +9,94 @@ import numpy as np
 
 from onnxrep.fit.samples import Samples
 
-BLEND_SHARE, MOST_BLEND = 0.5, 0.6
-RECOLOUR_SHARE = 0.5
-CONTRAST_SHARE, MOST_CONTRAST = 0.5, 2.5
-MOSAIC_SHARE, PATCH_SHARE = 0.3, 0.5
-SMALLEST_SCENE = 64  # pixels; a smaller image shows one thing in one way, and is only mirrored and shifted
+SMALLEST_SCENE = 64  # pixels; a smaller image shows one thing at one size, and is only shifted
 SHIFT = 1 / 14  # of the side
+CLOSEST, CLOSEST_VIEW, MOST_STRETCH = 0.5, 0.7, 0.2  # the least share of a side that is shown; the last is a logarithm
+MOSAIC_SHARE, RECOLOUR_SHARE, BLEND_SHARE, MOST_BLEND = 0.3, 0.5, 0.2, 0.5
+MOST_CONTRAST, MOST_TINT, BRIGHTNESS = 0.3, 0.1, 0.2  # two logarithms, and a share of the image's spread
 
 
-class Varied(Sequence[np.ndarray]):
-    """Seeded variations of each sample in turn, as good as endless. They stay within the samples' range of values.
+class Views(Sequence[np.ndarray]):
+    """The samples, and then closer views of each in turn, as good as endless. `channel_axis` is that of one image."""
 
-    `channel_axis` is that of one image; any other kind of sample is only blended. The share `scenes` of the images
-    is recoloured and mixed with others, and the rest is shifted.
-    """
+    def __init__(self, samples: Samples, channel_axis: int | None, seed: int = 0) -> None:
+        self._samples, self._channel_axis, self._seed = samples, channel_axis, seed
 
-    def __init__(self, samples: Samples, channel_axis: int | None, scenes: float = 1.0) -> None:
-        self._samples, self._channel_axis, self._scenes = samples, channel_axis, scenes
-        some = [samples[index] for index in range(min(len(samples), 32))]
-        self._range = min(map(np.min, some)), max(map(np.max, some))
+    def first(self, count: int) -> Samples:
+        """All of the samples, filled up to so many if they are images."""
+        is_image = self._channel_axis is not None and self._samples[0].dtype.kind == "f"
+        return Samples(self, range(max(len(self._samples), count * is_image)))
 
     def __len__(self) -> int:
         return sys.maxsize
 
     def __getitem__(self, index: int) -> np.ndarray:  # type: ignore[override]
-        sample, rng = self._samples[index % len(self._samples)], np.random.default_rng(index)
-        if sample.dtype.kind != "f":
+        sample = self._samples[index % len(self._samples)]
+        if index < len(self._samples) or sample.dtype.kind != "f":
             return sample
+        return self._restored(self._varied(self._upright(sample), np.random.default_rng([self._seed, index])), sample)
+
+    def _varied(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return image if self._channel_axis is None else _view(image, image.shape[1:], CLOSEST_VIEW, rng)
+
+    def _upright(self, sample: np.ndarray) -> np.ndarray:
+        return np.moveaxis(sample, self._channel_axis or 0, 0) if sample.ndim else sample
+
+    def _restored(self, image: np.ndarray, like: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(np.moveaxis(image, 0, self._channel_axis or 0), like.dtype) if like.ndim else image
+
+
+class Scenes(Views):
+    """Also mirrored, recoloured, blended and set in mosaics, within the samples' range of values.
+
+    A sample that is no image is only blended.
+    """
+
+    def __init__(self, samples: Samples, channel_axis: int | None, seed: int = 0) -> None:
+        super().__init__(samples, channel_axis, seed)
+        some = [samples[index] for index in range(min(len(samples), 32))]
+        self._range = min(map(np.min, some)), max(map(np.max, some))
+
+    def _varied(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        size = image.shape[1:]
         if self._channel_axis is None:
-            return _blended(sample, self._any(rng), (), rng)
-        image = _mirrored(np.moveaxis(sample, self._channel_axis, 0), rng)
-        is_scene = min(image.shape[1:]) >= SMALLEST_SCENE and rng.random() < self._scenes
-        return np.moveaxis((self._scene if is_scene else _shifted)(image, rng), 0, self._channel_axis)
-
-    def _any(self, rng: np.random.Generator) -> np.ndarray:
-        sample = self._samples[int(rng.integers(len(self._samples)))]
-        return sample if self._channel_axis is None else _mirrored(np.moveaxis(sample, self._channel_axis, 0), rng)
-
-    def _scene(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        _, height, width = image.shape
-        if rng.random() < MOSAIC_SHARE:
-            tiles = [[self._recoloured(self._any(rng), rng)[:, ::2, ::2] for _ in range(2)] for _ in range(2)]
-            return np.block(tiles)[:, :height, :width]
-        image = self._recoloured(image, rng).copy()
-        if rng.random() < PATCH_SHARE:
-            top, left = rng.integers((height // 2, width // 2))
-            patch = np.s_[:, top : top + height // 2, left : left + width // 2]
-            image[patch] = self._any(rng)[patch]
-        if rng.random() < CONTRAST_SHARE:
-            mean = image.mean((1, 2), keepdims=True)
-            image = np.clip(mean + (image - mean) * rng.uniform(1, MOST_CONTRAST), *self._range)
+            return image + (self._any(rng) - image) * rng.uniform(0, MOST_BLEND)
+        if min(size) >= SMALLEST_SCENE and rng.random() < MOSAIC_SHARE:
+            heights, widths = ((cut := round(side * rng.uniform(0.3, 0.7)), side - cut) for side in size)
+            image = np.block([[self._tile(self._any(rng), (h, w), rng) for w in widths] for h in heights])
+        else:
+            image = self._tile(image, size, rng)
+        if rng.random() < BLEND_SHARE:
+            return image + (self._tile(self._any(rng), size, rng) - image) * np.float32(rng.uniform(0, MOST_BLEND))
         return image
 
-    def _recoloured(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A blend with a share for each channel makes colours even from grey images."""
-        image = _blended(image, self._any(rng), (len(image), 1, 1), rng)
-        return rng.permutation(image) if rng.random() < RECOLOUR_SHARE else image
+    def _any(self, rng: np.random.Generator) -> np.ndarray:
+        return self._upright(self._samples[int(rng.integers(len(self._samples)))])
+
+    def _tile(self, image: np.ndarray, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        tile = _view(image[..., ::-1] if rng.random() < 0.5 else image, size, CLOSEST, rng)
+        if min(image.shape[1:]) < SMALLEST_SCENE or rng.random() >= RECOLOUR_SHARE:
+            return tile
+        some, channels = tile[:, ::8, ::8], (len(tile), 1, 1)
+        gain = np.exp(rng.uniform(-MOST_CONTRAST, MOST_CONTRAST) + rng.uniform(-MOST_TINT, MOST_TINT, channels))
+        light = some.std() * BRIGHTNESS * (rng.normal() + rng.normal(0, 0.5, channels))
+        shift = some.mean((1, 2), keepdims=True) * (1 - gain) + light
+        return (tile * gain.astype(np.float32) + shift.astype(np.float32)).clip(*self._range)
 
 
-def _mirrored(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return image[..., ::-1] if rng.random() < 0.5 else image
-
-
-def _blended(sample: np.ndarray, other: np.ndarray, shares: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    if rng.random() >= BLEND_SHARE:
-        return sample
-    return sample + (other - sample) * rng.uniform(0, MOST_BLEND, shares).astype(sample.dtype)
-
-
-def _shifted(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    _, height, width = image.shape
-    down, right = (round(side * SHIFT * rng.uniform(-1, 1)) for side in (height, width))
-    padded = np.pad(image, [(0, 0), (max(down, 0), max(-down, 0)), (max(right, 0), max(-right, 0))], "edge")
-    return padded[:, max(-down, 0) :, max(-right, 0) :][:, :height, :width]
+def _view(image: np.ndarray, size: tuple[int, ...], closest: float, rng: np.random.Generator) -> np.ndarray:
+    """A random window of an image with its channels first, resampled to a size."""
+    sides = np.array(image.shape[1:])
+    if sides.min() < SMALLEST_SCENE:
+        steps, starts = np.ones(2), np.round(sides * SHIFT * rng.uniform(-1, 1, 2))
+    else:
+        steps = np.exp(rng.uniform(-MOST_STRETCH, MOST_STRETCH) * np.array([0.5, -0.5]))
+        steps *= (sides / (steps * size)).min() * closest ** rng.random()
+        starts = (sides - steps * size) * rng.random(2)
+    view = image.astype(np.float32, copy=False)
+    for axis, (count, step, start, side) in enumerate(zip(size, steps, starts, sides), 1):
+        places = (start + (np.arange(count) + 0.5) * step - 0.5).clip(0, side - 1)
+        below = places.astype(int)
+        low, high = view.take(below, axis), view.take(np.minimum(below + 1, side - 1), axis)
+        view = low + (high - low) * (places - below).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+    return view

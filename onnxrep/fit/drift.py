@@ -14,6 +14,7 @@ from onnxrep.ops.activation import Activation
 from onnxrep.ops.traits import WEIGHTED
 
 Arrays = Mapping[str, np.ndarray]
+DEFAULT_MAX_DRIFT = 0.05
 _FINISHING = {"Softmax", "LogSoftmax", "Sigmoid", "Identity", "Cast", "Flatten", "Reshape", "Squeeze", "Transpose"}
 
 
@@ -52,7 +53,7 @@ def _chooses(node: Node, past_choice: set[Tensor]) -> bool:
 
 
 def _computes_features(node: Node) -> bool:
-    return node.op in WEIGHTED or Activation.at(node) is not None
+    return node.op in WEIGHTED or ((found := Activation.at(node)) is not None and found.kind != "Clip")
 
 
 def drift(pairs: Iterable[tuple[Arrays, Arrays]], names: Sequence[str]) -> float:

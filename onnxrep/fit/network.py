@@ -16,7 +16,7 @@ from onnxrep.fit.samples import batch_size
 from onnxrep.fit.weights import Weights, free_weights
 from onnxrep.graph import Model, Node, Snapshot, Tensor, load, snapshot
 from onnxrep.graph.storage import NUMPY_TYPES, to_array
-from onnxrep.ops.activation import Activation, is_swappable
+from onnxrep.ops.activation import Activation
 from onnxrep.ops.linear import Linear
 from onnxrep.rewrite.driver import Driver
 from onnxrep.rewrite.rule import Pass
@@ -30,7 +30,8 @@ class Variant:
 
     swapped: frozenset[str] = frozenset()
     weights: Mapping[str, Weights] = field(default_factory=dict)
-    offsets: Mapping[str, np.ndarray] = field(default_factory=dict)  # added after a Relu, to try it without a refit
+    # A scale and a shift for each channel that a swapped activation reads, until the layers before it take them.
+    scalings: Mapping[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +50,16 @@ class Step:
 class Network:
     """`steps` lead from the one input to `ends`, the tensors on which drift is measured.
 
-    `clean` are the passes that fold what fixing the sizes makes constant.
+    `clean` are the passes that fold what fixing the sizes makes constant. `activations` are those of `swappable`.
     """
 
     def __init__(
-        self, model: Model, sample_shape: Sequence[int], ends: Sequence[str], clean: Sequence[Pass] = ()
+        self,
+        model: Model,
+        sample_shape: Sequence[int],
+        ends: Sequence[str],
+        clean: Sequence[Pass] = (),
+        swappable: Collection[str] = (),
     ) -> None:
         batch = batch_size(model.graph.inputs[0])
         self.model = load(snapshot(model), {"": (batch, *sample_shape)})
@@ -66,7 +72,7 @@ class Network:
         self._saved = snapshot(self.model)
         self._protos = {name: node for node in self._saved.skeleton.graph.node for name in node.output}
         self._stored = {tensor.name: tensor for tensor in self._saved.skeleton.graph.initializer}
-        self.steps = [_step(node) for node in graph.nodes]
+        self._all_steps = [_step(node) for node in graph.nodes]
         self.readers: dict[str, list[Step]] = defaultdict(list)
         for step in self.stretch([tensor.name for tensor in graph.outputs]):
             for tensor in step.inputs:
@@ -74,12 +80,12 @@ class Network:
         self.steps = self.stretch(ends)
         self.layers = {step.name: step.layer for step in self.steps if step.layer}
         self.free = {step.name: step.weights for step in self.steps if step.weights}
-        self.activations = {s.name: s.activation for s in self.steps if s.activation and is_swappable(s.node)}
+        self.activations = {s.name: s.activation for s in self.steps if s.activation and s.name in swappable}
 
     def stretch(self, wanted: Collection[str], known: Collection[str] = ()) -> list[Step]:
         """The steps that compute some tensors from others."""
         needed, found = set(wanted).difference(known), []
-        for step in reversed(self.steps):
+        for step in reversed(self._all_steps):
             if any(tensor.name in needed for tensor in step.node.outputs):
                 found.append(step)
                 needed.update(tensor.name for tensor in step.inputs if tensor.name and tensor.name not in known)
@@ -89,12 +95,9 @@ class Network:
         readers = self.readers[name]
         return readers[0] if len(readers) == 1 and name not in self.ends and not self.tensors[name].pins else None
 
-    def feeder(self, activation: str) -> str | None:
-        """The layer that feeds this activation alone, and so can scale and shift its input for free."""
-        if activation in self.ends:  # no later layer could take the offset that goes with a shift
-            return None
-        source = self.activations[activation].source.name
-        return source if source in self.free and self.sole_reader(source) else None
+    def channel_axis_of(self, activation: str) -> int:
+        layer = self.layers.get(self.activations[activation].source.name)
+        return layer.channel_axis if layer else int((self.tensors[activation].rank or 0) > 1)
 
     def weights(self, variant: Variant, layer: str) -> Weights:
         return variant.weights.get(layer) or self.free[layer]
@@ -112,8 +115,8 @@ class Network:
             if name in known or name == self.input.name:
                 tensor = self.tensors[name]
                 graph.input.append(helper.make_tensor_value_info(name, tensor.dtype, tensor.shape))
-        for step in steps:
-            graph.node.extend(self._nodes(step, variant, graph))
+        # A piece of an activation is a step of its own too if something else reads it.
+        graph.node.extend({n.output[0]: n for step in steps for n in self._nodes(step, variant, graph)}.values())
         for name in dict.fromkeys([*read, *(name for node in graph.node for name in node.input)]):
             if name in self._saved.payloads:
                 graph.initializer.append(numpy_helper.from_array(to_array(self._saved.payloads[name]), name))
@@ -129,24 +132,22 @@ class Network:
             return _constant(graph, step.node.output, role, values)
 
         source, inner = [tensor.name for tensor in step.inputs[:1]], f"{name} (inner)"
-        if name in variant.offsets:
-            yield helper.make_node("Relu", source, [inner])
-            yield helper.make_node("Add", [inner, constant("offset", variant.offsets[name])], [name])
-        elif name in variant.swapped:
-            yield helper.make_node("Relu", source, [name])
+        if step.activation and name in variant.swapped:
+            for op, values in zip(("Mul", "Add"), variant.scalings.get(name, ())):
+                trailing = [1] * ((step.node.output.rank or 0) - 2) * (self.channel_axis_of(name) == 1)
+                yield helper.make_node(op, [*source, constant(op, values.reshape(-1, *trailing))], [f"{inner} {op}"])
+                source = [f"{inner} {op}"]
+            yield helper.make_node(step.activation.stand_in, source, [name])
+        elif step.activation:
+            yield from (self._protos[node.output.name] for node in reversed(step.activation.nodes))
         elif step.layer and step.weights:
-            kernel, bias = self.weights(variant, name)
+            kernel, bias = variant.weights.get(name) or step.weights
             if step.layer.axes:
                 inputs = [*source, constant("kernel", kernel), constant("bias", bias)]
                 yield helper.make_node("Conv", inputs, [name], **step.node.attrs)
             else:
                 yield helper.make_node("MatMul", [*source, constant("kernel", kernel.T)], [inner])
                 yield helper.make_node("Add", [inner, constant("bias", bias)], [name])
-        elif step.activation and step.activation.leaky:
-            yield helper.make_node("LeakyRelu", source, [name], alpha=step.activation.alpha)
-        elif step.activation and len(step.node.inputs) == 2:
-            yield helper.make_node("Sigmoid", source, [inner])
-            yield helper.make_node("Mul", [*source, inner], [name])
         else:
             yield self._protos[name]
 

@@ -19,25 +19,20 @@ from onnxrep.progress import track
 FEWEST_ROWS, ROWS_PER_UNKNOWN, FEWEST_FEEDS = 8192, 24, 64
 WIDEST = 5000  # unknowns for each output; the normal equations of a wider layer would take gigabytes
 ROWS_AT_ONCE = 1024
-RIDGE, RIDGE_PER_SCARCITY = 0.1, 10.0  # the second is times the unknowns for each row
+RIDGES = (150.0, 30.0, 5.0, 1.0, 0.2, 0.04, 0.008, 1e-3, 1e-4)  # of each input's energy
+# Regression shrinks what it cannot predict, and the next activation turns that into a bias. So half is put back.
+RESTORED_POWER, MOST_SHRINKAGE = 0.5, 1.5
 
 
-def refit(
-    network: Network,
-    change: Variant,
-    samples: Samples,
-    scalings: Mapping[str, tuple[np.ndarray, np.ndarray]],
-    description: str,
-) -> Variant:
+def refit(network: Network, change: Variant, samples: Samples, description: str, seed: int = 0) -> Variant:
     """Each layer that a swapped tensor reaches directly learns to give the original's output again.
 
-    Later layers stay: refitted too, they double the time and do no better on other images. `scalings` are a scale and a
-    shift that a layer's output takes afterwards.
+    Later layers stay: refitted too, they double the time and do no better on other images.
     """
     weights = dict(change.weights)
     student = replace(change, weights=weights)
     taught, learnt = Cursor(network, samples), Cursor(network, samples)
-    moved, rng = set(change.swapped), np.random.default_rng(0)
+    moved, rng = set(change.swapped), np.random.default_rng(seed)
     for step in track(network.steps, description):
         if any(tensor.name in moved for tensor in step.inputs):
             if not step.layer or not step.weights:
@@ -45,8 +40,6 @@ def refit(
             elif step.weights.kernel[0].size <= WIDEST:
                 rows = _rows(step, taught, learnt, student, rng)
                 weights[step.name] = least_squares(network.weights(student, step.name), step.layer.groups, rows)
-        if step.name in scalings:
-            weights[step.name] = network.weights(student, step.name).scaled(*scalings[step.name])
     return student
 
 
@@ -86,27 +79,52 @@ def _residual_sum(network: Network, step: Step) -> tuple[str, list[str]]:
 
 
 def least_squares(prior: Weights, groups: int, chunks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Weights:
-    """Ridge regression toward the prior, from chunks of input rows and their targets."""
+    """Ridge regression toward the prior, from chunks of input rows and their targets, with some spread restored."""
     kernel = prior.kernel.reshape(groups, len(prior.bias) // groups, -1).transpose(0, 2, 1)
     _, width, outputs = kernel.shape
-    gram, product = np.zeros((groups, width + 1, width + 1)), np.zeros((groups, width + 1, outputs))
-    centre = None
+    # For each half of the rows.
+    grams, products = np.zeros((2, groups, width + 1, width + 1)), np.zeros((2, groups, width + 1, outputs))
+    centre, moments = None, np.zeros((2, groups, 1, outputs))
     for inputs, targets in chunks:
         x, y = (values.reshape(len(values), groups, -1).transpose(1, 0, 2) for values in (inputs, targets))
         centre = x.mean(1, keepdims=True) if centre is None else centre  # keeps float32 sums accurate
         design = np.ones((groups, x.shape[1], width + 1), np.float32)
         np.subtract(x, centre, out=design[..., :-1])
-        gram += design.transpose(0, 2, 1) @ design
-        product += design.transpose(0, 2, 1) @ (y - x @ kernel - prior.bias.reshape(groups, 1, -1))
-    if centre is None or not (np.isfinite(gram).all() and np.isfinite(product).all()):
+        moments += y.sum(1, float, keepdims=True), np.square(y, dtype=float).sum(1, keepdims=True)
+        missing = y - x @ kernel - prior.bias.reshape(groups, 1, -1)
+        for gram, product, rows, wanted in zip(grams, products, *(np.array_split(a, 2, 1) for a in (design, missing))):
+            gram += rows.transpose(0, 2, 1) @ rows
+            product += rows.transpose(0, 2, 1) @ wanted
+    if centre is None or not (np.isfinite(grams).all() and np.isfinite(products).all()):
         return prior
-    # The ridge follows each input's own energy, with a floor for inputs that were silent in these samples.
-    diagonal, ridge = np.arange(width), RIDGE + RIDGE_PER_SCARCITY * width / gram[0, -1, -1]
-    energy = gram[:, diagonal, diagonal]
-    gram[:, diagonal, diagonal] += ridge * (energy + 0.1 * energy.mean()) + 1e-12
-    change = np.linalg.solve(gram, product)
-    slopes, intercept = change[:, :-1], change[:, -1:]
+    gram, count = grams.sum(0), grams[:, 0, -1, -1].sum()
+    change = _solved(gram, products.sum(0), _best_ridge(grams, products)) if count > 1 else 0 * products[0]
+    fitted, mean = kernel + change[:, :-1], gram[:, -1:, :-1] / count
+    level = prior.bias.reshape(groups, 1, -1) + centre @ kernel + change[:, -1:] + mean @ fitted
+    variance = (fitted * (gram[:, :-1, :-1] @ fitted)).sum(1, keepdims=True) / count - (mean @ fitted) ** 2
+    shrinkage = (moments[1] / count - (moments[0] / count) ** 2) / np.maximum(variance, 1e-30)
+    fitted *= shrinkage.clip(1, MOST_SHRINKAGE**2) ** (RESTORED_POWER / 2)
     return Weights(
-        (kernel + slopes).transpose(0, 2, 1).reshape(prior.kernel.shape).astype(np.float32),
-        (prior.bias + (intercept - centre @ slopes).ravel()).astype(np.float32),
+        fitted.transpose(0, 2, 1).reshape(prior.kernel.shape).astype(np.float32),
+        (level - (centre + mean) @ fitted).ravel().astype(np.float32),
     )
+
+
+def _best_ridge(grams: np.ndarray, products: np.ndarray) -> float:
+    """The one with which the first half of the rows best predicts the second. Few rows would choose by chance."""
+    scarcity = (grams.shape[2] - 1) / grams[:, 0, -1, -1].sum()
+    least, best = np.inf, RIDGES[0]
+    for ridge in (each for each in RIDGES if each >= scarcity**2):
+        change = _solved(grams[0], products[0], ridge)
+        if not (error := (change * (grams[1] @ change - 2 * products[1])).sum()) < least:
+            break
+        least, best = error, ridge
+    return best
+
+
+def _solved(gram: np.ndarray, product: np.ndarray, ridge: float) -> np.ndarray:
+    """The ridge follows each input's own energy, with a floor for inputs that were silent in these samples."""
+    diagonal, damped = np.arange(gram.shape[1] - 1), gram.copy()
+    energy = gram[:, diagonal, diagonal]
+    damped[:, diagonal, diagonal] += ridge * (energy + 0.1 * energy.mean()) + 1e-12
+    return np.linalg.solve(damped, product)

@@ -15,7 +15,7 @@ from onnxrep.runtime.feeds import Feed, Inputs
 from onnxrep.runtime.runner import Runner
 
 CACHE_BYTES = 384 << 20  # for each of the samples, their variations, the original's tensors and the fit's
-FEWEST_SAMPLES = 4
+FEWEST_SAMPLES, MOST_HELD_OUT = 4, 1000
 _GRAINS = (2, 4, 8, 16, 32)  # sides of the blocks of equal values
 
 
@@ -55,10 +55,10 @@ class Samples:
             yield {tensor.name: np.stack([self[(start + i) % len(self)] for i in range(size)])}
 
 
-def split(source: Sequence[np.ndarray]) -> tuple[Samples, Samples]:
+def split(source: Sequence[np.ndarray], seed: int = 0) -> tuple[Samples, Samples]:
     """Samples to fit, and others to hold out. All are read now, so that a bad file does not end a long fit."""
     size = max(source[0].size, 1)
-    order = np.random.default_rng(0).permutation(len(source))[: max(2000, 500_000_000 // size)]
+    order = np.random.default_rng(seed).permutation(len(source))[: max(2000, 500_000_000 // size)]
     # A sample's copy would be no test of the fit.
     distinct = list({blake2b(source[i].tobytes()).digest(): i for i in track(order, "Reading the samples")}.values())
     if len(distinct) < FEWEST_SAMPLES:
@@ -66,7 +66,7 @@ def split(source: Sequence[np.ndarray]) -> tuple[Samples, Samples]:
             f"--relu --calibrate needs at least {FEWEST_SAMPLES} different samples, and a few hundred to fit well; "
             f"there are {len(distinct)}"
         )
-    held = min(max(len(distinct) // 8, 2), 200, max(32, 20_000_000 // size))
+    held = min(max(len(distinct) // 5, 2), MOST_HELD_OUT, max(64, 40_000_000 // size))
     return Samples(source, distinct[held:]), Samples(source, distinct[:held])
 
 

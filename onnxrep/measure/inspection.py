@@ -19,6 +19,7 @@ from onnxrep.report import Block, Illegal, Unmerged, plain, shape_in_words
 from onnxrep.rewrite.driver import Driver
 from onnxrep.runtime.pixels import Preprocessing
 from onnxrep.stages.interface import as_asked_for
+from onnxrep.targets.target import ANY_CHIP
 
 if TYPE_CHECKING:
     import numpy as np
@@ -61,17 +62,19 @@ def inspect(
     pixel_range: int | None = None,
     crop: float | None = None,
     resample: str | None = None,
+    stretch: bool = False,
+    trained_on_bgr: bool = False,
 ) -> list[Inspection]:
     """One result for each model. The options are the command line's; the preprocessing is for `calibrate`'s images."""
-    require_kinds(
-        input_shapes=input_shapes, target=target, int8=int8, calibrate=calibrate, crop=crop, resample=resample
-    )
+    feeding: dict[str, Any] = {"crop": crop, "resample": resample, "stretch": stretch, "trained_on_bgr": trained_on_bgr}
+    require_kinds(input_shapes=input_shapes, target=target, int8=int8, calibrate=calibrate, **feeding)
     require_share(crop)
     preprocessing = Preprocessing.stated(mean, std, swap_rb, pixel_range)
     if int8 and calibrate is None:
         raise OnnxrepError("--int8 needs --calibrate, with images like those the model will see")
-    if not int8 and (calibrate is not None or preprocessing or crop or resample):
+    if not int8 and (calibrate is not None or preprocessing or any(feeding.values())):
         raise OnnxrepError("--calibrate and the flags that describe its images have no effect without --int8")
+    chip = ANY_CHIP
     if target is not None:
         from onnxrep.targets.legality import fallback_nodes, illegal_nodes
         from onnxrep.targets.read import load_target
@@ -93,7 +96,8 @@ def inspect(
                 from onnxrep.runtime.calibration import calibration_samples
 
                 known = len(model.notes)
-                result.int8 = simulate_int8(model, calibration_samples(calibrate, model, preprocessing, crop, resample))
+                samples = calibration_samples(calibrate, model, preprocessing, **feeding)
+                result.int8 = simulate_int8(model, samples, chip.int8)
                 result.notes += model.notes[known:]
         results.append((result, model, shapes))
     for result, model, shapes in track(results, "Finding the blocks"):

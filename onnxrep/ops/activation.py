@@ -1,89 +1,146 @@
-"""The activations that Relu can stand in for, however they are spelled."""
+"""The activations that have a cheaper stand-in, found by what they compute and so in any spelling."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import reduce
+from math import erf, inf, pi, sqrt
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxrep.graph import Node, Tensor
+from onnxrep.graph import FLOATS, Graph, Node, Tensor
+from onnxrep.graph.evaluate import NUMPY_OPS
+from onnxrep.ops.clip import bounds_of
+from onnxrep.ops.traits import RESHAPES
 
 QUICK_GELU = "com.microsoft::QuickGelu"  # onnxruntime's optimizer saves SiLU as this, with an alpha of 1
-ACTIVATION_ENDS = ("Mul", "Div", "Swish", "LeakyRelu", "Max", QUICK_GELU)  # the last operator of each spelling
+LOOSELY = 2e-3  # allows for constants in fp16, and for GELU's two forms
+_MOST_NODES = 10
+_TRIED = np.concatenate([[-1, 1], np.linspace(-8, 8, 65), [-1e6, -1e3, -30, 30, 1e3, 1e6]])
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(x / 2)) / 2
+
+
+# By the names that a target prices them under. Each takes the values and an alpha.
+CURVES: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
+    "HardSwish": lambda x, _: x * (x / 6 + 0.5).clip(0, 1),
+    "Swish": lambda x, alpha: x * _sigmoid(alpha * x),
+    "Gelu": lambda x, _: x * _sigmoid(2 * sqrt(2 / pi) * (x + 0.044715 * x * x * x)),
+    "Mish": lambda x, _: x * np.tanh(np.logaddexp(x, 0)),
+    "LeakyRelu": lambda x, alpha: np.maximum(x, alpha * x),
+    "Clip": lambda x, _: x.clip(0, 6),
+    "Sigmoid": lambda x, _: _sigmoid(x),
+}
+ACTIVATION_ENDS = (*CURVES, QUICK_GELU, "Mul", "Div", "Max", "Min")  # the last operator of each spelling
+_ALPHAS = {"Swish": 1.0, "LeakyRelu": 0.01}
+_PIECES: dict[str, Callable[..., Any]] = {
+    **{op: NUMPY_OPS[op] for op in ("Add", "Sub", "Mul", "Div", "Neg", "Reciprocal")},
+    **{op: lambda node, x: CURVES[node.op](x, node.attrs.get("alpha", _ALPHAS.get(node.op, 0))) for op in CURVES},
+    QUICK_GELU: lambda node, x: CURVES["Swish"](x, next((each.f for each in node.proto.attribute), 1.702)),
+    "Clip": lambda node, x, *_: x.clip(*(np.nan if each is None else each for each in bounds_of(node))),
+    "Erf": lambda _, x: np.vectorize(erf)(x),
+    "Exp": lambda _, x: np.exp(x),
+    "HardSigmoid": lambda node, x: (x * node.attrs.get("alpha", 0.2) + node.attrs.get("beta", 0.5)).clip(0, 1),
+    "Log": lambda _, x: np.log(x),
+    "Max": lambda _, *values: reduce(np.maximum, values),
+    "Min": lambda _, *values: reduce(np.minimum, values),
+    "Pow": lambda _, x, power: x**power,
+    "Relu": lambda _, x: x.clip(0, inf),
+    "Softplus": lambda _, x: np.logaddexp(x, 0),
+    "Tanh": lambda _, x: np.tanh(x),
+}
 
 
 class Activation(NamedTuple):
-    """`x * sigmoid(alpha * x)`, or if it is leaky, `max(x, alpha * x)`."""
+    """One of `CURVES`. A Clip is a ReLU6, and a Sigmoid is the gate of a squeeze-excite."""
 
     source: Tensor
+    kind: str = "Swish"
     alpha: float = 1.0
-    leaky: bool = False
+    nodes: tuple[Node, ...] = ()  # the last first; others may read what lies between them
 
     @staticmethod
-    def at(node: Node) -> Activation | None:
+    def at(node: Node, tolerance: float = LOOSELY) -> Activation | None:
         """The activation that ends in this node."""
-        if node.op == "LeakyRelu":
-            return Activation(node.inputs[0], node.attrs.get("alpha", 0.01), leaky=True)
-        if node.op == "Swish":
-            alpha = node.attrs.get("alpha", 1.0)
-            return Activation(node.inputs[0], alpha) if alpha > 0 else None
-        if node.op == QUICK_GELU and node.proto:
-            return Activation(node.inputs[0]) if [each.f for each in node.proto.attribute] == [1] else None
-        if node.op not in ("Mul", "Div", "Max") or len(node.inputs) != 2:
+        if node.op not in ACTIVATION_ENDS or (node.output.dtype and node.output.dtype not in FLOATS):
             return None
-        for first, other in (node.inputs, node.inputs[::-1])[: 1 if node.op == "Div" else 2]:
-            source, factor = _multiple(first)
-            if factor != 1:
-                continue
-            if node.op == "Max":
-                scaled, alpha = _multiple(other)
-                if scaled is source and 0 < alpha < 1:
-                    return Activation(source, alpha, leaky=True)
-            elif (_sigmoid_of if node.op == "Mul" else _denominator_of)(other) is source:
-                return Activation(source)
+        pending = {node.output}
+        nodes: list[Node] = []
+        while pending and len(nodes) < _MOST_NODES:
+            last = max(pending, key=lambda tensor: tensor.producer.rank if tensor.producer else -1)
+            if not (inner := last.producer) or not _is_piece(inner):
+                return None
+            nodes.append(inner)
+            pending = pending - {last} | {tensor for tensor in inner.inputs if tensor.name and not tensor.is_constant}
+            if len(pending) == 1 and (curve := _curve(source := next(iter(pending)), nodes, tolerance)):
+                return Activation(source, *curve, tuple(nodes)) if _has_its_place(curve[0], node.output) else None
         return None
 
+    @property
+    def output(self) -> Tensor:
+        return self.nodes[0].output
+
+    @property
+    def stand_in(self) -> str:
+        return "HardSigmoid" if self.kind == "Sigmoid" else "Relu"
+
+    @property
+    def is_kept(self) -> bool:
+        return bool(self.output.kept and self.output.kept.forbids_a_swap)
+
     def apply(self, x: np.ndarray) -> np.ndarray:
-        scaled = self.alpha * x
-        return np.where(x > 0, x, scaled) if self.leaky else x * (1 + np.tanh(scaled / 2)) / 2
+        return CURVES[self.kind](x, self.alpha)
 
 
-def is_swappable(node: Node) -> bool:
-    return not (node.output.kept and node.output.kept.forbids_a_swap)
+def activations_in(graph: Graph) -> list[Activation]:
+    """Without those that are a piece of another."""
+    found: list[Activation] = []
+    pieces: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if node not in pieces and (activation := Activation.at(node)):
+            found.append(activation)
+            pieces.update(activation.nodes)
+    return found[::-1]
 
 
-def _sigmoid_of(tensor: Tensor) -> Tensor | None:
-    node = tensor.producer
-    if node and node.op == "Sigmoid":
-        source, factor = _multiple(node.inputs[0])
-        return source if factor == 1 else None
-    if node and (node.op == "Reciprocal" or (node.op == "Div" and _scalar(node.inputs[0], node.inputs[1]) == 1)):
-        return _denominator_of(node.inputs[-1])
+def _is_piece(node: Node) -> bool:
+    """Whether it works element by element, with no constant but single numbers that add no axis."""
+    given = [tensor for tensor in node.inputs if tensor.name]
+    rank = max((tensor.rank or 0 for tensor in given if not tensor.is_constant), default=-1)
+    constants = (tensor for tensor in given if tensor.is_constant)
+    return node.op in _PIECES and all(t.size == 1 and (t.rank or 0) <= rank and t.value is not None for t in constants)
+
+
+def _curve(source: Tensor, nodes: list[Node], tolerance: float) -> tuple[str, float] | None:
+    values: dict[Tensor, Any] = {source: _TRIED}
+    with np.errstate(all="ignore"):
+        for node in reversed(nodes):
+            inputs = (t.value.item() if t.is_constant and t.value is not None else values.get(t) for t in node.inputs)
+            y = values[node.output] = _PIECES[node.op](node, *inputs)
+        alphas = {"Swish": np.log(y[1] / (1 - y[1])), "LeakyRelu": -y[0]}
+        for kind, curve in CURVES.items():
+            alpha = float(np.float32(alphas.get(kind, 0.5)))
+            is_sound = 0 < alpha < (1 if kind == "LeakyRelu" else inf)
+            if is_sound and (np.abs(y - curve(_TRIED, alpha)) <= tolerance * (1 + np.abs(y))).all():
+                return kind, alpha
     return None
 
 
-def _denominator_of(tensor: Tensor) -> Tensor | None:
-    """The x of `1 + exp(-x)`."""
-    node = tensor.producer
-    for one, power in (node.inputs, node.inputs[::-1]) if node and node.op == "Add" else ():
-        if _scalar(one, power) == 1 and power.producer and power.producer.op == "Exp":
-            source, factor = _multiple(power.producer.inputs[0])
-            return source if factor == -1 else None
-    return None
+def _has_its_place(kind: str, output: Tensor) -> bool:
+    """A Sigmoid must gate something larger. A ReLU6 must gate nothing, or it is a piece of a hard sigmoid."""
+    if kind not in ("Sigmoid", "Clip"):
+        return True
+    while kind == "Sigmoid" and (view := output.sole_user) and view.op in RESHAPES:
+        output = view.output
+    factors = [t for user in output.users if user.op in ("Mul", "Div") for t in user.inputs if t is not output]
+    if kind == "Sigmoid":
+        return bool(output.sole_user and factors) and _is_squeezed(output) and not _is_squeezed(factors[0])
+    return not output.pins and all(_is_squeezed(t) and not t.is_constant and not _is_squeezed(output) for t in factors)
 
 
-def _multiple(tensor: Tensor) -> tuple[Tensor, float]:
-    """Sees through one Neg or Mul by a number, to the tensor that feeds both sides of an activation."""
-    node = tensor.producer
-    if node and tensor.sole_user:
-        if node.op == "Neg":
-            return node.inputs[0], -1
-        for source, constant in (node.inputs, node.inputs[::-1]) if node.op == "Mul" else ():
-            if (factor := _scalar(constant, source)) is not None:
-                return source, factor
-    return tensor, 1
-
-
-def _scalar(constant: Tensor, beside: Tensor) -> float | None:
-    values = constant.value if constant.size == 1 and (constant.rank or 0) <= (beside.rank or 0) else None
-    return None if values is None else float(values.item())
+def _is_squeezed(tensor: Tensor) -> bool:
+    """Whether it has at most one axis, beside the batch's, that is longer than 1."""
+    return tensor.shape is not None and sum(size != 1 for size in tensor.shape[1:]) <= 1

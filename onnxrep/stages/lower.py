@@ -7,7 +7,7 @@ from functools import partial
 from onnxrep.algebra import CostModel
 from onnxrep.errors import IllegalNodes
 from onnxrep.graph import Kept, Model
-from onnxrep.ops.activation import Activation
+from onnxrep.ops.activation import activations_in
 from onnxrep.passes import DEFAULT, fold_constants, fold_norms, lowerings
 from onnxrep.regions import LIFTED_OPS, SUM_OPS
 from onnxrep.rewrite.driver import Driver
@@ -32,7 +32,7 @@ def lower(run: Run) -> None:
     run.report.fallbacks = fallback_nodes(model, target, refusals)
     if not run.report.illegal:
         model.notes.append(f"Lowered for {target.name}: every node is legal.")
-    if count := sum(node.op == "Mul" and Activation.at(node) is not None for node in graph.nodes):
+    if count := sum(each.kind == "Swish" and each.nodes[0].op == "Mul" for each in activations_in(graph)):
         model.notes.append(
             f"Kept {count} SiLU exact, as Sigmoid and Mul. --relu makes each one layer, but is not exact."
         )

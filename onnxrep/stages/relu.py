@@ -3,63 +3,82 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from math import inf, isfinite, nan
 
 from onnxrep.errors import CannotCheck, TooMuchDrift
-from onnxrep.fit.drift import drift, undecoded_tensors
+from onnxrep.fit.drift import DEFAULT_MAX_DRIFT, drift, undecoded_tensors
+from onnxrep.fit.relu.prices import gate_is_cheapest_as_clip, saving, speed_up
 from onnxrep.fit.samples import made_up_feeds
-from onnxrep.graph import Kept, Node, Snapshot, load, snapshot
-from onnxrep.ops.activation import Activation, is_swappable
-from onnxrep.passes import fold_constants, remove_no_ops, swap_to_relu
+from onnxrep.graph import Kept, Snapshot, load, snapshot
+from onnxrep.ops.activation import Activation, activations_in
+from onnxrep.passes import absorb_hard_sigmoid, fold_constants, remove_no_ops, swap_to_relu
 from onnxrep.report import Drift
+from onnxrep.rewrite.context import Context
 from onnxrep.rewrite.driver import Driver
 from onnxrep.runtime.feeds import Feed, Inputs
 from onnxrep.runtime.runner import Runner, require_runnable
 from onnxrep.stages.run import Run
-
-DEFAULT_MAX_DRIFT = 0.05
+from onnxrep.targets.target import ANY_CHIP
 
 
 def swap_activations(run: Run) -> None:
     """Check the exact steps so far, swap, and make the result the reference of later stages. Raises TooMuchDrift."""
-    model, options = run.model, run.options
-    found = [node for graph in model.graphs() for node in graph.nodes if Activation.at(node)]
-    if not any(map(is_swappable, found)):
-        run.report.notes.append(f"--relu changed nothing: {_why_nothing(found)}.")
+    model, options, costs = run.model, run.options, run.driver.context.cost
+    found = [each for graph in model.graphs() for each in activations_in(graph)]
+    costly = [each for each in found if saving(each, costs)]
+    if all(each.is_kept for each in costly):
+        run.report.notes.append(f"--relu changed nothing: {_why_nothing(run, found, costly)}.")
         return
     limit = DEFAULT_MAX_DRIFT if options.max_drift is None else options.max_drift
-    original, names = snapshot(model), undecoded_tensors(model)
+    original, names, gain = snapshot(model), undecoded_tensors(model), speed_up(model.graph, costs)
+    result = run.report.drift = Drift(nan, limit, 0, len(costly), "a plain swap", "random inputs")
+    feeds, agreement = None, ""
     if options.calibrate is None:
         _swap_plainly(run)
-        method, feeds = "a plain swap", None
-        measured_on = "random inputs" if options.input_data is None else "--input-data"
+        result.measured_on = result.measured_on if options.input_data is None else "--input-data"
     else:
         from onnxrep.stages.relu_fit import swap_and_fit
 
-        method, feeds, measured_on = swap_and_fit(run, names, limit)
+        feeds, agreement = swap_and_fit(run, result, names, [each for each in costly if not each.is_kept])
+    swapped = [each for each in costly if each.nodes[0].dead]
+    if gate_is_cheapest_as_clip(costs) and any(each.kind == "Sigmoid" for each in swapped):
+        run.driver.run([absorb_hard_sigmoid])
     run.rebase()
-    result = run.report.drift = Drift(nan, limit, sum(node.dead for node in found), len(found), method, measured_on)
-    swapped = f"Swapped {result.swapped} of {result.activations} activations for Relu, by {method}."
+    result.swapped, result.speed_up = len(swapped), gain(swapped) if gain else None
+    if all(each.source.size for each in costly):
+        result.elements = sum(each.source.size or 0 for each in swapped) / sum(each.source.size or 0 for each in costly)
     try:
         result.drift = _measure(run, original, names, feeds)
     except CannotCheck as error:
-        if limit < inf:
+        if result.limit < inf:
             raise CannotCheck(f"cannot measure the drift of --relu (--max-drift inf does without): {error}") from None
-        run.report.notes.append(swapped)
         run.report.warnings.append(f"The drift from the original could not be measured: {error}")
-    else:
-        figure = f"Drift from the original: {result.drift:.3g} on {measured_on} (limit {limit:g})."
-        run.report.notes.append(f"{swapped} {figure}")
-        if not (isfinite(result.drift) and result.drift <= limit):
-            raise TooMuchDrift(_refusal(result, options.calibrate is not None), run.summarise())
+        run.report.notes.append(_in_words(run, result))
+        return
+    bound = f" (limit {result.limit:g})" * (result.limit < inf)
+    figure = f"Drift from the original: {result.drift:.3g} on {result.measured_on}{bound}."
+    run.report.notes.append(" ".join(filter(None, (_in_words(run, result), agreement, figure))))
+    if not (isfinite(result.drift) and result.drift <= result.limit):
+        raise TooMuchDrift(_refusal(result, options.calibrate is not None), run.summarise())
 
 
-def _why_nothing(found: list[Node]) -> str:
-    if not found:
-        return "the model has no SiLU or LeakyRelu"
-    if all(node.output.kept is Kept.EXACT for node in found):
-        return f"an earlier --max-drift kept {len(found)} activations exact"
-    return f"onnxrep 0.1.0 kept {len(found)} activations, for --max-drift or for a target; start from the export"
+def _in_words(run: Run, result: Drift) -> str:
+    share = "" if result.elements is None else f", with {result.elements:.0%} of their elements"
+    text = f"Swapped {result.swapped} of {result.activations} activations for Relu{share}, by {result.method}."
+    if result.speed_up is None:
+        return text
+    return f"{text} By the prices of {run.driver.context.target.name}, it runs {result.speed_up:.2f} times as fast."
+
+
+def _why_nothing(run: Run, found: list[Activation], costly: list[Activation]) -> str:
+    if not costly and any(each.stand_in == "Relu" for each in found):
+        return f"on {run.driver.context.target.name}, Relu is no faster than the model's activations"
+    if not costly:
+        return "the model has no SiLU, HardSwish, Mish, GELU, ReLU6 or LeakyRelu"
+    if all(each.output.kept is Kept.EXACT for each in costly):
+        return f"an earlier --relu kept {len(costly)} activations exact; start from the export"
+    return f"onnxrep 0.1.0 kept {len(costly)} activations, for --max-drift or for a target; start from the export"
 
 
 def _swap_plainly(run: Run) -> None:
@@ -67,7 +86,8 @@ def _swap_plainly(run: Run) -> None:
     run.driver.run([swap_to_relu])
     if run.reference is not None:
         source = load(run.reference)
-        Driver(source).run([fold_constants, remove_no_ops, swap_to_relu])
+        driver = Driver(source, Context(replace(ANY_CHIP, costs=run.driver.context.cost)))
+        driver.run([fold_constants, remove_no_ops, swap_to_relu])
         run.reference = snapshot(source)
         run.check()
 

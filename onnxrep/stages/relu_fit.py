@@ -5,53 +5,64 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from math import inf
-from time import monotonic
 
 import numpy as np
 
-from onnxrep.errors import CannotCheck, OnnxrepError, Refusal
+from onnxrep.errors import CannotCheck, OnnxrepError, Refusal, TooMuchDrift
 from onnxrep.extras import install_hint
+from onnxrep.fit.allowance import Allowance
 from onnxrep.fit.network import Network, Variant
+from onnxrep.fit.relu.judge import Attempt, Judge
+from onnxrep.fit.relu.prices import saving
 from onnxrep.fit.relu.search import Distil, Search
 from onnxrep.fit.samples import Samples, split
-from onnxrep.graph import Kept, Model
+from onnxrep.graph import Kept
 from onnxrep.ops.activation import Activation
 from onnxrep.passes import fit_weights, fold_constants, swap_to_relu
+from onnxrep.report import Drift
 from onnxrep.runtime.calibration import samples_for
 from onnxrep.runtime.feeds import Feed
 from onnxrep.stages.run import Run
 
-DEFAULT_BUDGET = 10.0  # minutes
-GOOD_ENOUGH = 0.05  # a drift that is not worth distilling unless a budget is given
-LEAST_SQUARES_SHARE = 0.4  # of the budget, when distillation follows
+DEFAULT_BUDGET = 9.0  # minutes, which leaves one of ten for loading, merging and the checks
+LEAST_SQUARES_SHARE = 0.5  # of the budget, when distillation follows
 ADVISED_SAMPLES = 100
 
 
-def swap_and_fit(run: Run, ends: Sequence[str], limit: float) -> tuple[str, Iterable[Feed], str]:
-    """Edit the model. Returns the method, the feeds that were not fitted, and what they are in words."""
-    started, model, options = monotonic(), run.model, run.options
-    assert options.calibrate is not None
+def swap_and_fit(
+    run: Run, result: Drift, ends: Sequence[str], swappable: Sequence[Activation]
+) -> tuple[Iterable[Feed], str]:
+    """Edit the model, and fill in the result. Returns the feeds that were not fitted, and the agreement in words."""
+    model, options, seed = run.model, run.options, run.options.seed or 0
     if options.budget == inf:
         raise OnnxrepError("--budget must be finite: distillation takes all of it")
-    samples = samples_for(options, model)
-    fitted, held_out = split(samples)
+    allowance = Allowance(60 * (options.budget or DEFAULT_BUDGET), options.steps)
+    fitted, held_out = split(samples_for(options, model), seed)
     if (count := len(fitted) + len(held_out)) < ADVISED_SAMPLES:
-        model.warnings.append(
-            f"--calibrate has only {count} samples, so the fit is weak and its drift is a rough figure."
-        )
-    network = Network(model, fitted[0].shape, ends, [fold_constants])
+        model.warnings.append(f"--calibrate has only {count} samples, so the fit is weak and its figures are rough.")
+    savings = {each.output.name: saving(each, run.driver.context.cost) for each in swappable}
+    network = Network(model, fitted[0].shape, ends, [fold_constants], savings)
     _require_finite(network, held_out)
-    variant, method = Variant(), "a plain swap"
-    if network.activations:
-        with np.errstate(all="ignore"):
-            search = _search(run, Search(network, fitted, held_out, limit), started)
-        variant = search.best.variant
-        method = f"least squares{' and distillation' * search.best.distilled} on {len(fitted):,} samples"
-    found = (node for graph in model.graphs() for node in graph.nodes if Activation.at(node))
-    if limit < inf:
-        run.driver.keep([node.output for node in found if node.output.name not in variant.swapped], Kept.EXACT)
-    run.driver.run([fit_weights, swap_to_relu], fitted=variant.weights)
-    return method, held_out.feeds(network.input), f"{len(held_out):,} samples that were not fitted"
+    with np.errstate(all="ignore"):
+        judge, best = Judge(network, held_out, options.max_drift, seed), Attempt(Variant(), 0, 0)
+        if network.activations:
+            best = _finish(run, Search(network, fitted, judge, savings, seed), allowance)
+            result.method = f"least squares{' and distillation' * best.distilled} on {len(fitted):,} samples"
+        agreement = judge.agreement(best.variant)
+    result.measure, result.agreement = agreement.measure, agreement.value
+    result.measured_on = f"{len(held_out):,} samples that were not fitted"
+    result.limit = inf if judge.limit is None else judge.limit
+    if judge.limit is None and not best.holds:
+        raise TooMuchDrift(
+            f"even one Relu would cost over a point of accuracy: it leaves {agreement}. "
+            "Give more images, or set a bound of your own with --max-drift",
+            run.summarise(),
+        )
+    if judge.limit != inf:
+        run.driver.keep([each.output for each in swappable if each.output.name not in best.variant.swapped], Kept.EXACT)
+    run.driver.run([fit_weights, swap_to_relu], fitted=best.variant.weights)
+    views = f", which are views of {len(held_out):,}" * (len(judge.views) > len(held_out))
+    return held_out.feeds(network.input), f"Against the original, it has {agreement}{views} that were not fitted."
 
 
 def _require_finite(network: Network, samples: Samples) -> None:
@@ -65,25 +76,27 @@ def _require_finite(network: Network, samples: Samples) -> None:
         )
 
 
-def _search(run: Run, search: Search, started: float) -> Search:
-    budget = run.options.budget
-    seconds = 60 * (budget or DEFAULT_BUDGET)
-    satisfied = budget is None and search.is_complete and search.best.drift <= GOOD_ENOUGH
-    distil = None if satisfied or budget == 0 else _distiller(run.model, search)
-    search.narrow(started + seconds * (LEAST_SQUARES_SHARE if distil else 1))
+def _finish(run: Run, search: Search, allowance: Allowance) -> Attempt:
+    options = run.options
+    is_asked = options.budget or options.steps
+    satisfied = not is_asked and search.is_complete and options.max_drift != inf
+    distil = None if satisfied or 0 in (options.budget, options.steps) else _distiller(run, search, allowance)
+    search.narrow(allowance.deadline(LEAST_SQUARES_SHARE if distil else 1))
     if distil:
-        search.distil(distil, started + seconds)
-    return search
+        search.distil(distil)
+    return search.best
 
 
-def _distiller(model: Model, search: Search) -> Distil | None:
+def _distiller(run: Run, search: Search, allowance: Allowance) -> Distil | None:
     if find_spec("torch") is None:
-        model.notes.append(f"Distillation would lower the drift, but needs torch; {install_hint('distil')}")
+        if run.options.steps:
+            raise OnnxrepError(f"--steps needs torch; {install_hint('distil')}")
+        run.model.notes.append(f"Distillation would fit better, but needs torch; {install_hint('distil')}")
         return None
     from onnxrep.fit.distil.distiller import Distiller
 
     try:
-        return Distiller(search.network, search.fitted)
+        return Distiller(search.network, search.fitted, search.judge.emphasis, allowance, run.options.seed or 0)
     except Refusal as refusal:
-        model.warnings.append(f"The fit is by least squares alone, because {refusal}.")
+        run.model.warnings.append(f"The fit is by least squares alone, because {refusal}.")
         return None

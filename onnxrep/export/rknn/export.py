@@ -36,7 +36,7 @@ RUINED = 0.25  # a loss of agreement
 # Samples are prepared here, for a fit and the compiler alike.
 PREPARING: dict[str, Any] = {"crop": None, "resample": None, "stretch": False}
 FITTING: dict[str, Any] = dict.fromkeys(("relu", "int8", "int8_friendly"), False)
-FITTING |= dict.fromkeys(("calibrate", "max_drift", "budget"))
+FITTING |= dict.fromkeys(("calibrate", "max_drift", "budget", "steps", "seed"))
 
 
 @dataclass

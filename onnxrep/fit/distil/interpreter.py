@@ -12,32 +12,37 @@ from torch import Tensor
 from torch.nn import functional
 
 from onnxrep.errors import Refusal
-from onnxrep.fit.network import Network, Step
+from onnxrep.fit.network import Network
 from onnxrep.graph import FLOATS, Node
 from onnxrep.graph.window import pad_widths, slice_windows, window
+from onnxrep.ops.activation import Activation
 from onnxrep.ops.linear import Linear
 from onnxrep.ops.resize import Resize
 from onnxrep.ops.traits import POOLS, RESHAPES, RESIZES
 
 Operator = Callable[..., Any]
-Parameters = Mapping[str, tuple[Tensor, Tensor]]
+Parameters = Mapping[str, Sequence[Tensor]]
 
 
-def as_tensor(values: np.ndarray) -> Tensor:
+def as_tensor(values: np.ndarray, device: torch.device | None = None) -> Tensor:
     """Floats become float32, and images channels-last, in which the CPU convolves fastest."""
-    tensor = torch.tensor(values, dtype=torch.float32 if values.dtype.kind == "f" else None)
+    tensor = torch.tensor(values, dtype=torch.float32 if values.dtype.kind == "f" else None, device=device)
     return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy()
 
 
 class Interpreter:
     """Takes every tensor's first axis for the batch. Raises Refusal for an operator that it does not have."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, device: torch.device | None = None) -> None:
         self.network = network
         others = [step for step in network.steps if not step.weights and not step.activation]
         self._operators = {step: _operator(step.node) for step in others}
         stored = {tensor.name: tensor.value for step in network.steps for tensor in step.inputs}
-        self._constants = {name: as_tensor(values) for name, values in stored.items() if values is not None}
+        self._constants = {name: as_tensor(values, device) for name, values in stored.items() if values is not None}
 
     def __call__(self, batch: Tensor, parameters: Parameters, swapped: Collection[str]) -> dict[str, Tensor]:
         """Every tensor by name."""
@@ -47,7 +52,7 @@ class Interpreter:
             if step.layer and step.weights:
                 results = _layer(step.layer, values[step.layer.source.name], *parameters[step.name])
             elif step.activation:
-                results = _activation(step, values[step.activation.source.name], step.name in swapped)
+                results = _activation(step.activation, values[step.activation.source.name], step.name in swapped)
             else:
                 results = self._operators[step](*inputs)
             names = (tensor.name for tensor in step.node.outputs)
@@ -70,14 +75,11 @@ def _layer(layer: Linear, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     )
 
 
-def _activation(step: Step, x: Tensor, swapped: bool) -> Tensor:
-    assert step.activation is not None
-    alpha = step.activation.alpha
-    if swapped:
-        return torch.relu(x)
-    if step.activation.leaky:
-        return functional.leaky_relu(x, alpha)
-    return functional.silu(x) if alpha == 1 else x * torch.sigmoid(alpha * x)
+def _activation(activation: Activation, x: Tensor, swapped: bool) -> Tensor:
+    kind, alpha = activation.stand_in if swapped else activation.kind, activation.alpha
+    if kind == "Swish":
+        return functional.silu(x) if alpha == 1 else x * torch.sigmoid(alpha * x)
+    return functional.leaky_relu(x, alpha) if kind == "LeakyRelu" else _CURVES[kind](x)
 
 
 def _padded(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0.0) -> Tensor:
@@ -173,9 +175,12 @@ _PLAIN: dict[str, Operator] = {
     "Max": lambda *terms: reduce(torch.maximum, terms),
     "Min": lambda *terms: reduce(torch.minimum, terms),
     "PRelu": lambda x, slope: torch.where(x > 0, x, slope * x),
-    "HardSwish": functional.hardswish,
     "Softplus": functional.softplus,
-    "Mish": functional.mish,
+}
+_CURVES: dict[str, Operator] = {
+    **{kind: getattr(functional, kind.lower()) for kind in ("Relu", "Sigmoid", "HardSwish", "Mish", "Gelu")},
+    "Clip": functional.relu6,
+    "HardSigmoid": lambda x: (0.2 * x + 0.5).clamp(0, 1),
 }
 _BUILT: dict[str, Callable[[Node], Operator]] = {
     **dict.fromkeys(POOLS, _pool),
@@ -196,6 +201,5 @@ _BUILT: dict[str, Callable[[Node], Operator]] = {
     "Pad": lambda node: lambda x, *_: _padded(x, pad_widths(node, x.ndim) or (), node.argument(2, "value", 0.0)),
     "Transpose": lambda node: lambda x: x.permute(node.attrs.get("perm") or [*range(x.ndim)][::-1]),
     "Softmax": lambda node: lambda x: x.softmax(node.attrs.get("axis", -1)),
-    "Gelu": lambda node: partial(functional.gelu, approximate=node.attrs.get("approximate", "none")),
     "HardSigmoid": lambda node: lambda x: (x * node.attrs.get("alpha", 0.2) + node.attrs.get("beta", 0.5)).clamp(0, 1),
 }

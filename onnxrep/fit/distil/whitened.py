@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from onnxrep.fit.distil.interpreter import as_tensor
+from onnxrep.fit.distil.interpreter import as_array, as_tensor
 from onnxrep.fit.patches import patches, some_places
 from onnxrep.fit.weights import Weights
 from onnxrep.ops.linear import Linear
@@ -24,44 +24,42 @@ ROWS = 512  # from each batch
 class WhitenedLayer:
     """Call `observe` on a few batches, then `whiten`, then `step` after each backward pass."""
 
-    def __init__(self, layer: Linear, start: Weights) -> None:
+    def __init__(self, layer: Linear, start: Weights, device: torch.device) -> None:
         self.layer = layer
         self._width = start.kernel[0].size
         self._is_full = self._width <= WIDEST
         self._rows = 0
         self._sums: list[Tensor] = []
-        self.restart(start)
-
-    def restart(self, start: Weights) -> None:
-        self.kernel, self.bias = (as_tensor(values).requires_grad_() for values in start)
+        self.kernel, self.bias = (as_tensor(values, device).requires_grad_() for values in start)
         groups, self._steps = self.layer.groups, 0
-        self._first, self._second = torch.zeros(2, groups, len(start.bias) // groups, self._width + 1)
+        self._first, self._second = torch.zeros(2, groups, len(start.bias) // groups, self._width + 1, device=device)
 
     @property
     def weights(self) -> Weights:
-        return Weights(self.kernel.detach().numpy().copy(), self.bias.detach().numpy().copy())
+        return Weights(as_array(self.kernel).copy(), as_array(self.bias).copy())
 
-    def observe(self, source: Tensor, output: Tensor, rng: np.random.Generator) -> None:
-        outputs = np.moveaxis(output.numpy(), self.layer.channel_axis, -1)
+    def observe(self, source: np.ndarray, output: np.ndarray, rng: np.random.Generator) -> None:
+        outputs = np.moveaxis(output, self.layer.channel_axis, -1)
         chosen = some_places(outputs.shape[:-1], ROWS, rng)
         x, y = (
             torch.tensor(rows.reshape(len(rows), self.layer.groups, -1)).transpose(0, 1).double()
-            for rows in (patches(self.layer, source.numpy())[chosen], outputs[chosen])
+            for rows in (patches(self.layer, source)[chosen], outputs[chosen])
         )
         sums = [x.sum(1), x.square().sum(1), y.sum(1), y.square().sum(1), *([x.mT @ x] if self._is_full else [])]
         self._sums = [old + new for old, new in zip(self._sums, sums)] or sums
         self._rows += x.shape[1]
 
-    def whiten(self, dtype: torch.dtype) -> None:
+    def whiten(self) -> None:
+        """The statistics stay on the CPU until here, since MPS has no float64."""
         mean, square, output_mean, output_square, *gram = (total / self._rows for total in self._sums)
         scale = 1 / _spread(mean, square)
-        self._mean, self._scale = mean[:, None].float(), scale[:, None].float()
-        self._spread = _spread(output_mean, output_square)[..., None].float()
+        self._mean, self._scale = mean[:, None].to(self.bias), scale[:, None].to(self.bias)
+        self._spread = _spread(output_mean, output_square)[..., None].to(self.bias)
         if gram:
             correlation = (gram[0] - mean[..., None] * mean[:, None]) * scale[..., None] * scale[:, None]
             # Any square root of the inverse whitens, but Adam does best along the principal axes.
             energies, axes = torch.linalg.eigh(correlation)
-            self._basis = (axes * (energies.clamp(min=0) + DAMPING).rsqrt()[:, None]).to(dtype)
+            self._basis = (axes * (energies.clamp(min=0) + DAMPING).rsqrt()[:, None]).to(self.bias)
         self._sums = []
 
     @torch.no_grad()
@@ -71,7 +69,7 @@ class WhitenedLayer:
         shift = self.bias.grad.reshape(self._spread.shape)
         slopes = (self.kernel.grad.reshape(*shift.shape[:2], -1) - shift * self._mean) * self._scale
         if self._is_full:
-            slopes = (slopes.to(self._basis.dtype) @ self._basis).float()
+            slopes = slopes @ self._basis
         gradient = torch.cat([slopes, shift], 2).mul_(self._spread)
         self.kernel.grad = self.bias.grad = None
         self._steps += 1
@@ -81,7 +79,7 @@ class WhitenedLayer:
         change = (self._first / self._second.sqrt().add_(1e-12)).mul_(size * self._spread)
         slopes, shift = change[..., :-1], change[..., -1]
         if self._is_full:
-            slopes = (slopes.to(self._basis.dtype) @ self._basis.mT).float()
+            slopes = slopes @ self._basis.mT
         slopes = slopes * self._scale
         self.kernel -= slopes.reshape(self.kernel.shape)
         self.bias -= (shift - (slopes * self._mean).sum(2)).ravel()

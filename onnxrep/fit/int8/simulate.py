@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import hypot, sqrt
 
 import numpy as np
@@ -27,7 +27,6 @@ from onnxrep.runtime.runner import Runner
 from onnxrep.targets.quantizer import Quantizer
 
 MOST_MEASURED = 48  # feeds
-_QUANTIZERS = Quantizer(per_channel=False), Quantizer(per_channel=True)
 
 
 @dataclass
@@ -54,20 +53,20 @@ class Int8Simulation:
     notes: list[str] = field(default_factory=list)
 
 
-def simulate_int8(model: Model, samples: Sequence[np.ndarray]) -> Int8Simulation:
-    """Weights are rounded symmetrically, and activations between their extremes on the samples."""
+def simulate_int8(model: Model, samples: Sequence[np.ndarray], quantizer: Quantizer) -> Int8Simulation:
+    """As the quantizer rounds, but with both kinds of scale for the weights."""
     if is_quantized(model):
         raise OnnxrepError("--int8 simulates a float model, and this one is already quantized")
     if not layers_of(model.graph):
         raise OnnxrepError("--int8 needs a layer with constant weights, and found none")
     data = Data(samples, model.graph.inputs[0], hold_out=False)
-    calibrated, ends = Calibrated(model, Quantizer(), *data.feeds()), undecoded_tensors(model)
+    calibrated, ends = Calibrated(model, quantizer, *data.feeds()), undecoded_tensors(model)
     feeds = data.surveyed(model, MOST_MEASURED)
     distinct = list({id(feed): feed for feed in feeds}.values())
     expected = list(map(Runner(snapshot(model), ends), distinct))
     per_tensor, per_channel = (
         drift(zip(expected, map(calibrated.simulation(probes=ends, quantizer=each), distinct)), ends)
-        for each in _QUANTIZERS
+        for each in _both_scales(quantizer)
     )
     measured = min(len(distinct) * data.batch, len(data.fitted))
     return Int8Simulation(
@@ -75,10 +74,14 @@ def simulate_int8(model: Model, samples: Sequence[np.ndarray]) -> Int8Simulation
     )
 
 
+def _both_scales(quantizer: Quantizer) -> list[Quantizer]:
+    return [replace(quantizer, per_channel=each) for each in (False, True)]
+
+
 def _ranked(calibrated: Calibrated, feeds: Sequence[Feed]) -> list[LayerError]:
     model, owners = calibrated.model, _owners(calibrated)
     saved = snapshot(model).copy()
-    errors = {layer.node.output: _add_errors(saved, layer) for layer in calibrated.layers}
+    errors = {layer.node.output: _add_errors(saved, layer, calibrated.quantizer) for layer in calibrated.layers}
     gradients = Gradients(model, saved, [name for names in errors.values() for name in names])
     harms: dict[Node, np.ndarray] = defaultdict(lambda: np.zeros(3))
     for values, slopes in passes(model, gradients, track(feeds, "Measuring each layer")):
@@ -96,11 +99,11 @@ def _ranked(calibrated: Calibrated, feeds: Sequence[Feed]) -> list[LayerError]:
     return sorted(ranked, key=lambda each: -hypot(each.weights_per_tensor, each.activations))
 
 
-def _add_errors(saved: Snapshot, layer: Linear) -> list[str]:
+def _add_errors(saved: Snapshot, layer: Linear, chips: Quantizer) -> list[str]:
     """Copies of the layer that give what each quantizer's rounding adds to its result."""
     nodes, kernel, names = saved.skeleton.graph.node, layer.kernel(), []
     source = next(node for node in nodes if layer.node.output.name in node.output)
-    for index, quantizer in enumerate(_QUANTIZERS):
+    for index, quantizer in enumerate(_both_scales(chips)):
         copy, name = deepcopy(source), f"{layer.node.output.name} (error {index})"
         lost = layer.stored(rounded_kernel(kernel, quantizer) - kernel).astype(NUMPY_TYPES[layer.weight.dtype])
         copy.name, copy.output[0], copy.input[1] = "", name, add_constant(saved, f"{name} kernel", lost)

@@ -1,0 +1,113 @@
+"""Whether a swap is close enough to the original, on samples that were not fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf, isfinite
+
+import numpy as np
+
+from onnxrep.fit.agreement import Agreement, Baseline, is_classifier
+from onnxrep.fit.augment import Views
+from onnxrep.fit.drift import DEFAULT_MAX_DRIFT, Arrays, drift
+from onnxrep.fit.emphasis import Emphasis
+from onnxrep.fit.network import Network, Variant
+from onnxrep.fit.samples import Samples
+from onnxrep.runtime.runner import Runner
+
+# What costs about a point of accuracy: of a detector's AP50, and of a classifier's answers, each as it was sure.
+MOST_LOST_BOXES, MOST_LOST_ANSWERS = 0.05, 0.009
+MOST_CHANGED_ANSWERS = 0.1  # however unsure, since the values may be an embedding and no logits
+# So few answers change that their count is mostly chance. So the errors are also tried reversed and doubled.
+FACTORS = (1, -1, 2, -2)
+JUDGED_VALUES, FEWEST_JUDGED, MOST_VIEWS = 100_000_000, 24, 400  # the first are of the input and the ends
+
+
+@dataclass(frozen=True)
+class Attempt:
+    variant: Variant
+    load: float  # its loss as a share of the bound
+    error: float  # a steadier figure, to choose between attempts with the same swaps
+    distilled: bool = False
+
+    @property
+    def count(self) -> int:
+        return len(self.variant.swapped)
+
+    @property
+    def holds(self) -> bool:
+        return self.load <= 1
+
+
+class Judge:
+    """The bound is on the agreement; or on the drift if the user gave a limit, or the model has no classes or boxes."""
+
+    def __init__(self, network: Network, held_out: Samples, max_drift: float | None, seed: int) -> None:
+        self._network, self._held_out = network, held_out
+        self._outputs = [output.name for output in network.model.graph.outputs]
+        self._original = network.runner(Variant(), network.ends)
+        size = sum(network.tensors[name].size or 0 for name in (network.input.name, *network.ends)) // network.batch
+        count = max(JUDGED_VALUES // max(size, 1), FEWEST_JUDGED)
+        views = Views(held_out, network.channel_axis, seed).first(min(count, MOST_VIEWS))
+        self.views = Samples(views, range(min(count, len(views))), reread=False)  # type: ignore[arg-type]
+        self._baseline = Baseline(network.model, self.views)  # type: ignore[arg-type]
+        self.limit = DEFAULT_MAX_DRIFT if max_drift is None and not self._baseline.has_answers else max_drift
+        self._expected = self._results(self._original)
+        self.emphasis = Emphasis.of(network, self._expected[:FEWEST_JUDGED], by_drift=self.limit not in (None, inf))
+
+    def __call__(self, variant: Variant, distilled: bool = False) -> Attempt:
+        runner = self._network.runner(variant, self._network.ends)
+        actual = self._results(runner)
+        error = self.emphasis.error(zip(self._expected, actual))
+        if not isfinite(error):
+            return Attempt(variant, inf, inf, distilled)
+        if self.limit is not None:
+            load = self._drift(runner) / max(self.limit, 1e-30) if self.limit < inf else 0.0
+        elif is_classifier(self._network.model):
+            load = _load_on_answers(*(self._logits(each) for each in (self._expected, actual)))
+        else:
+            load = self._load_on_boxes(actual)
+        return Attempt(variant, load if isfinite(load) else inf, error, distilled)
+
+    def _results(self, runner: Runner) -> list[Arrays]:
+        return list(map(runner, self.views.feeds(self._network.input)))
+
+    def _load_on_boxes(self, actual: Sequence[Arrays]) -> float:
+        network = self._network
+        decoder = network.runner(Variant(), self._outputs, network.ends)
+
+        def loss(factor: int) -> float:
+            pairs = zip(self._expected, actual)
+
+            def run(batch: np.ndarray) -> Arrays:
+                old, new = next(pairs)
+                given = {name: old[name] + factor * (new[name] - old[name]) for name in old}
+                return decoder({each.name: given.get(each.name, batch) for each in decoder.inputs})
+
+            return self._baseline.agreement(run).loss / abs(factor)
+
+        return float(np.mean(list(map(loss, FACTORS)))) / MOST_LOST_BOXES
+
+    def _drift(self, runner: Runner) -> float:
+        feeds = self._held_out.feeds(self._network.input)  # too many to keep their results
+        return drift(((self._original(feed), runner(feed)) for feed in feeds), self._network.ends)
+
+    def _logits(self, results: Sequence[Arrays]) -> np.ndarray:
+        network = self._network
+        return np.concatenate([each[network.ends[0]].reshape(network.batch, -1) for each in results], dtype=float)
+
+    def agreement(self, variant: Variant) -> Agreement:
+        network = self._network
+        runner = network.runner(variant, self._outputs)
+        return self._baseline.agreement(lambda batch: runner({network.input.name: batch}))
+
+
+def _load_on_answers(expected: np.ndarray, actual: np.ndarray) -> float:
+    """A changed answer costs how much likelier the old one was to be right, which in a near tie is nothing."""
+    rows, lost = np.arange(len(expected)), []
+    for factor in FACTORS:
+        chosen = (expected + factor * (actual - expected)).argmax(1)
+        lost.append(np.tanh((expected.max(1) - expected[rows, chosen]) / 2).mean() / factor**2)
+    changed = np.mean(actual.argmax(1) != expected.argmax(1))
+    return float(max(np.mean(lost) / MOST_LOST_ANSWERS, changed / MOST_CHANGED_ANSWERS))

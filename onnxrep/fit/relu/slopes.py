@@ -1,0 +1,65 @@
+"""How a network's ends depend on each activation. Random gradients are sent back, so one pass serves them all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxrep.fit.drift import Arrays
+from onnxrep.fit.emphasis import Emphasis
+from onnxrep.fit.gradient import Gradients, varies
+from onnxrep.fit.network import Network, Step
+from onnxrep.graph import Tensor
+from onnxrep.ops.activation import Activation
+
+_POOLING = ("Mul", "ReduceMean", "GlobalAveragePool")
+
+
+class Slopes(NamedTuple):
+    """Of one activation on one feed, as [places, channels]."""
+
+    name: str
+    activation: Activation
+    inputs: np.ndarray
+    gradient: np.ndarray  # of its output
+    absorbed: list[np.ndarray]  # for each reader, that of a constant in each channel which a bias could stand in for
+
+
+def slopes_of(network: Network, feeds: Iterable[Arrays], emphasis: Emphasis, seed: int) -> Iterator[Slopes]:
+    gradients, rng = Gradients(network.model), np.random.default_rng(seed)
+    readers = {step.node.output for name in network.activations for step in network.readers[name]}
+    for feed in feeds:
+        values = gradients.forward(dict(feed))
+        seeds = {
+            network.tensors[name]: np.sqrt(weights) * rng.choice(np.array([-1, 1], np.float32), weights.shape)
+            for name, weights in emphasis(values).items()
+            if varies(network.tensors[name])
+        }
+        later: dict[Tensor, np.ndarray] = {}
+        for tensor, gradient in gradients.backward(values, seeds):
+            if tensor in readers:
+                later[tensor] = gradient
+            if activation := network.activations.get(tensor.name):
+                axis = network.channel_axis_of(tensor.name)
+                inputs, own = _rows(values[activation.source.name], axis), _rows(gradient, axis)
+                if np.isfinite(total := own.sum(0)).all():
+                    absorbed = [_absorbed(step, later, axis, total) for step in network.readers[tensor.name]]
+                    yield Slopes(tensor.name, activation, inputs, own, absorbed)
+
+
+def _rows(values: np.ndarray, axis: int) -> np.ndarray:
+    last = np.moveaxis(np.atleast_1d(values), axis, -1)
+    return last.reshape(-1, last.shape[-1]).astype(np.float32, copy=False)
+
+
+def _absorbed(step: Step, later: Mapping[Tensor, np.ndarray], axis: int, own: np.ndarray) -> np.ndarray:
+    """What is not known to get in the way is taken to pass a constant on to some bias."""
+    gradient, channels = later.get(step.node.output), len(own)
+    if gradient is not None and step.layer and step.weights and step.layer.channel_axis == axis:
+        taps = step.layer.by_groups(step.weights.kernel).sum(3)
+        return np.einsum("go,goi->gi", _rows(gradient, axis).sum(0).reshape(len(taps), -1), taps).ravel()
+    if gradient is not None and step.node.op in _POOLING and gradient.shape[axis:][:1] == (channels,):
+        return _rows(gradient, axis).sum(0)
+    return own
