@@ -2,35 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto, helper, numpy_helper
 
 from onnxrep.algebra import Axis
 from onnxrep.errors import Refusal
 from onnxrep.graph import Node
 from onnxrep.graph.evaluate import CannotEvaluate, evaluate
+from onnxrep.graph.session import open_session
 from onnxrep.graph.window import window
 from onnxrep.ops.linear import Linear
 from onnxrep.ops.resize import Resize
-from onnxrep.ops.traits import MOVING, POOLS, RESIZES, SUMS, VIEWS
+from onnxrep.ops.traits import MOVING, POOLS, RESIZES, SUMS, VIEWS, WEIGHTED
 
 Arrays = Sequence[Any]  # with None for what is omitted, or has no gradient
+Adjoint = Callable[[np.ndarray], np.ndarray]
 
 
 class Adjoints:
     def __init__(self) -> None:
         self._rng = np.random.default_rng(0)
         self._sources: dict[tuple[Node, int, tuple[int, ...]], list[np.ndarray]] = {}
+        self._layers: dict[tuple[Node, tuple[int, ...]], Adjoint | None] = {}
 
     def of(self, node: Node, place: int, inputs: Arrays, outputs: Arrays, given: Arrays) -> np.ndarray:
         """It may still have the shape that the input is broadcast to."""
         with suppress(Refusal, CannotEvaluate):
             if node.op in MOVING - VIEWS or (node.op in RESIZES and Resize.of(node).mode == "nearest" and not place):
                 return self._moved(node, place, inputs, given)
+            if given[0] is not None and not place and node.op in WEIGHTED:
+                if (key := (node, inputs[0].shape)) not in self._layers:
+                    self._layers[key] = _of_layer(Linear(node, None), inputs[0], given[0].shape)
+                if adjoint := self._layers[key]:
+                    return adjoint(given[0])
             if given[0] is not None and (found := _computed(node, place, inputs, outputs[0], given[0])) is not None:
                 return found
         return self._guessed(inputs[place], *next((y, g) for y, g in zip(outputs, given) if g is not None))
@@ -87,23 +97,52 @@ def _computed(node: Node, place: int, inputs: Arrays, y: np.ndarray, gradient: n
         return inputs[0].swapaxes(-1, -2) @ gradient if place else gradient @ inputs[1].swapaxes(-1, -2)
     if op in POOLS:
         return _pooled(node, x, y, gradient)
-    layer = Linear.of(node)
-    if layer and layer.has_weights and layer.is_plain and not place:
-        return gradient @ layer.kernel() if layer.is_dense else _convolved(layer, x, gradient)
     return None
 
 
-def _convolved(layer: Linear, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    kernel, axes = layer.by_groups(layer.kernel()), layer.axes
-    groups, outputs, width, taps = kernel.shape
-    if outputs == width == 1:  # with the channels last, numpy's inner loops are long
-        last = np.ascontiguousarray(np.moveaxis(gradient, 1, -1))
-        parts = (np.moveaxis(last * tap, -1, 1) for tap in np.ascontiguousarray(kernel.reshape(groups, taps).T))
-        return _overlaid(axes, x, parts, channels_last=True)
+def _of_layer(layer: Linear, x: np.ndarray, result: tuple[int, ...]) -> Adjoint | None:
+    """It reads the weights once."""
+    if not (layer.has_weights and layer.is_plain):
+        return None
+    if layer.is_dense:
+        matrix = layer.kernel()
+        return lambda gradient: gradient @ matrix
+    if layer.shape[:2] == (layer.groups, 1):
+        return _turned(layer, x.shape, result)
+    return partial(_convolved, layer.by_groups(layer.kernel()), layer.axes, np.broadcast_to(np.float32(0), x.shape))
+
+
+def _convolved(kernel: np.ndarray, axes: Sequence[Axis], x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    groups, outputs, _, taps = kernel.shape
     columns = kernel.reshape(groups, outputs, -1).swapaxes(1, 2) @ gradient.reshape(len(x), groups, outputs, -1)
     if taps == 1 and columns.size == x.size:
         return columns.reshape(x.shape)
     return _overlaid(axes, x, iter(np.moveaxis(columns.reshape(*x.shape[:2], taps, *gradient.shape[2:]), 2, 0)))
+
+
+def _turned(layer: Linear, source: tuple[int, ...], result: tuple[int, ...]) -> Adjoint:
+    """A depthwise layer with its taps reversed, on the gradient spread by the strides. numpy takes thrice as long."""
+    axes, both = layer.axes, (slice(None),) * 2
+    sizes = [a.before + n + a.after + a.span - 1 for a, n in zip(axes, source[2:])]
+    spread = np.zeros((*source[:2], *sizes), np.float32)
+    filled = (*both, *(slice(a.span - 1, a.span + (n - 1) * a.stride, a.stride) for a, n in zip(axes, result[2:])))
+    inner = (*both, *(slice(a.before, a.before + n) for a, n in zip(axes, source[2:])))
+    kernel = np.flip(layer.kernel(), tuple(range(2, len(source)))).astype(np.float32)
+    graph = helper.make_graph(
+        [helper.make_node("Conv", ["x", "w"], ["y"], group=layer.groups, dilations=[a.dilation for a in axes])],
+        "adjoint",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, spread.shape)],
+        [helper.make_empty_tensor_value_info("y")],
+        [numpy_helper.from_array(kernel, "w")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
+    session = open_session(model.SerializeToString(), "all", threads=1)
+
+    def adjoint(gradient: np.ndarray) -> np.ndarray:
+        spread[filled] = gradient
+        return np.ascontiguousarray(session.run(None, {"x": spread})[0][inner])
+
+    return adjoint
 
 
 def _pooled(node: Node, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
@@ -123,12 +162,11 @@ def _pooled(node: Node, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> n
     return _overlaid(axes, x, map(share, windows))
 
 
-def _padded(axes: Sequence[Axis], x: np.ndarray, channels_last: bool = False) -> tuple[np.ndarray, tuple[slice, ...]]:
+def _padded(axes: Sequence[Axis], x: np.ndarray) -> tuple[np.ndarray, tuple[slice, ...]]:
     """Zeros with room for a last, partial window, and the place of x in them."""
     sizes = [a.before + n + a.after + a.stride - 1 for a, n in zip(axes, x.shape[2:])]
-    zeros = np.zeros((len(x), *sizes, x.shape[1]) if channels_last else (*x.shape[:2], *sizes), np.float32)
     inner = (slice(None), slice(None), *(slice(a.before, a.before + n) for a, n in zip(axes, x.shape[2:])))
-    return np.moveaxis(zeros, -1, 1) if channels_last else zeros, inner
+    return np.zeros((*x.shape[:2], *sizes), np.float32), inner
 
 
 def _windows(axes: Sequence[Axis], shape: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
@@ -138,11 +176,9 @@ def _windows(axes: Sequence[Axis], shape: tuple[int, ...]) -> Iterator[tuple[sli
         yield slice(None), slice(None), *reads
 
 
-def _overlaid(
-    axes: Sequence[Axis], x: np.ndarray, parts: Iterator[np.ndarray], channels_last: bool = False
-) -> np.ndarray:
+def _overlaid(axes: Sequence[Axis], x: np.ndarray, parts: Iterator[np.ndarray]) -> np.ndarray:
     """The sum of what each tap sends back."""
-    total, inner = _padded(axes, x, channels_last)
+    total, inner = _padded(axes, x)
     first = next(parts)
     for at in _windows(axes, first.shape):
         total[at] += first

@@ -116,7 +116,7 @@ def _reach(peaks: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 def by_channel(tensor: Tensor, values: np.ndarray) -> np.ndarray:
     """As [channels, all else]."""
-    rows = np.moveaxis(values, 1, 0) if has_channels(tensor) else values[None]
+    rows = values.swapaxes(0, 1) if has_channels(tensor) else values[None]
     return rows.reshape(len(rows), -1).astype(np.float32, copy=False)
 
 
