@@ -31,8 +31,23 @@ def jobs(model: Path, folder: Path) -> Iterator[tuple[str, Job]]:
     yield "fuse --target nnie", (["fuse", model, out, "--target", "nnie", *cut], lower)
     export = partial(onnxrep.export_caffe, model, folder, cut_head=is_detector)
     yield "caffe", (["caffe", model, folder, *cut], export)
+    for target in ("rk3588", "bm1684x"):
+        flags = ["--target", target, *cut]
+        yield f"fuse --target {target}", (["fuse", model, out, *flags], partial(lower, target=target))
+    yield "fuse --opset 19", (["fuse", model, out, "--opset", "19"], partial(fuse, opset=19))
+    yield "bench", (["bench", model], partial(onnxrep.bench, model))
     if is_detector:
         yield "eval", (["eval", model, "--data", SCENES], partial(onnxrep.evaluate, model, data=SCENES))
+        yield "detect", (["detect", model, SCENES], lambda: list(onnxrep.detect(model, SCENES)))
+        calibrate = ["--calibrate", SCENES]
+        for flag in ("int8_friendly", "int8"):
+            name = f"--{flag.replace('_', '-')}"
+            call = partial(fuse, calibrate=SCENES, **{flag: True})
+            yield f"fuse {name}", (["fuse", model, out, name, *calibrate], call)
+        call = partial(onnxrep.inspect, model, int8=True, calibrate=SCENES)
+        yield "inspect --int8", (["inspect", model, "--int8", *calibrate], call)
+        call = partial(fuse, relu=True, calibrate=SCENES, budget=0, max_drift=float("inf"))
+        yield "fuse --relu", (["fuse", model, out, "--relu", *calibrate, "--budget=0", "--max-drift=inf"], call)
 
 
 def timed(arguments: list[str | Path]) -> list[str]:

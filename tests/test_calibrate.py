@@ -244,13 +244,15 @@ def test_by_default_a_classifier_keeps_its_answers_and_the_report_says_how_well(
     assert report.drift.elements == pytest.approx(376 / 392) and report.drift.agreement > 0.98
 
 
-def test_the_default_bound_is_not_on_the_drift():
-    net = Net()
-    logits = net.Flatten(net.GlobalAveragePool(net.conv(net.silu(net.conv(net.x)))))
-    source = net.model(net.Gemm(logits, net.normal(4, 3) * [0.001, 50, 50], np.array([900.0, 0, 0])))
-    assert fit(source, max_drift=None).report.drift.swapped == 1
-    with pytest.raises(TooMuchDrift, match="past the limit"):
-        fit(source, max_drift=1e-4)
+def test_the_default_bound_is_on_the_drift_only_where_the_answers_tell_nothing():
+    def fitted(lead):
+        net = Net()
+        features = net.Flatten(net.silu(net.conv(net.x, strides=[5, 5])))
+        steady = net.Gemm(net.Flatten(net.x), 40 * net.normal(360, 3), np.array([lead, 0.0, 0]))
+        source = net.model(net.Add(net.Gemm(features, net.normal(16, 3)), steady))
+        return fit(source, samples(400), max_drift=None).report.drift
+
+    assert (fitted(0).limit, fitted(1e4).limit) == (inf, 0.05)
 
 
 def test_a_classifier_that_bears_no_relu_is_refused():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -21,6 +22,7 @@ from onnxrep.runtime.runner import Runner
 Outputs = Mapping[str, np.ndarray]
 Run = Callable[[np.ndarray], Outputs | Sequence[np.ndarray]]  # from a batch, by name or in the model's order
 CONFIDENT = 0.4  # the score above which a box is a label
+FEWEST_BOXES, MOST_ALIKE = 20, 0.9  # the second is the share of the samples that have one class
 LIMITS = Limits(score=0.01, iou=0.6, most=100)
 
 
@@ -78,9 +80,11 @@ class Baseline:
             self._answers = []
 
     @property
-    def has_answers(self) -> bool:
-        """Whether the measure is by classes or boxes."""
-        return bool(self._answers)
+    def is_telling(self) -> bool:
+        """Whether a worse model would show in the agreement, by other classes or boxes."""
+        if self._ending.reader:
+            return sum((boxes.scores > CONFIDENT).sum() for boxes in self._answers) >= FEWEST_BOXES
+        return bool(self._answers) and max(Counter(self._answers).values()) <= MOST_ALIKE * len(self._answers)
 
     def agreement(self, other: Run | Model, model: Model | None = None) -> Agreement:
         """`other` has the baseline's outputs, or else those of `model`, as when only one of the two is cut."""

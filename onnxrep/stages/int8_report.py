@@ -30,7 +30,7 @@ def report_result(run: Run, calibrated: Calibrated, baseline: Baseline, data: Da
         result.in_float = in_float.value
         report.notes.append(
             f"For INT8, {', '.join(fitted)}. That is not exact, and no part of the check: "
-            f"against the source, the float result has {in_float}."
+            f"against {'the model with Relu' if report.drift else 'the source'}, the float result has {in_float}."
         )
         if not in_float.loss <= HARMED_IN_FLOAT:
             report.warnings.append(

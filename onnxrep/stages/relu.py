@@ -54,18 +54,19 @@ def swap_activations(run: Run) -> None:
         if result.limit < inf:
             raise CannotCheck(f"cannot measure the drift of --relu (--max-drift inf does without): {error}") from None
         run.report.warnings.append(f"The drift from the original could not be measured: {error}")
-        run.report.notes.append(_in_words(run, result))
+        run.report.notes.append(_in_words(run, result, swapped))
         return
     bound = f" (limit {result.limit:g})" * (result.limit < inf)
     figure = f"Drift from the original: {result.drift:.3g} on {result.measured_on}{bound}."
-    run.report.notes.append(" ".join(filter(None, (_in_words(run, result), agreement, figure))))
+    run.report.notes.append(" ".join(filter(None, (_in_words(run, result, swapped), agreement, figure))))
     if not (isfinite(result.drift) and result.drift <= result.limit):
         raise TooMuchDrift(_refusal(result, options.calibrate is not None), run.summarise())
 
 
-def _in_words(run: Run, result: Drift) -> str:
+def _in_words(run: Run, result: Drift, swapped: list[Activation]) -> str:
+    forms = "Relu" + " or a hard gate" * any(each.kind == "Sigmoid" for each in swapped)
     share = "" if result.elements is None else f", with {result.elements:.0%} of their elements"
-    text = f"Swapped {result.swapped} of {result.activations} activations for Relu{share}, by {result.method}."
+    text = f"Swapped {result.swapped} of {result.activations} activations for {forms}{share}, by {result.method}."
     if result.speed_up is None:
         return text
     return f"{text} By the prices of {run.driver.context.target.name}, it runs {result.speed_up:.2f} times as fast."

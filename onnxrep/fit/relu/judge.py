@@ -19,7 +19,7 @@ from onnxrep.runtime.runner import Runner
 # What costs about a point of accuracy: of a detector's AP50, and of a classifier's answers, each as it was sure.
 MOST_LOST_BOXES, MOST_LOST_ANSWERS = 0.05, 0.009
 MOST_CHANGED_ANSWERS = 0.1  # however unsure, since the values may be an embedding and no logits
-# So few answers change that their count is mostly chance. So the errors are also tried reversed and doubled.
+# So few classes change that their count is mostly chance. So the errors are also tried reversed and doubled.
 FACTORS = (1, -1, 2, -2)
 JUDGED_VALUES, FEWEST_JUDGED, MOST_VIEWS = 100_000_000, 24, 400  # the first are of the input and the ends
 
@@ -41,18 +41,17 @@ class Attempt:
 
 
 class Judge:
-    """The bound is on the agreement; or on the drift if the user gave a limit, or the model has no classes or boxes."""
+    """The bound is on the agreement; or on the drift if the user gave a limit, or the agreement would tell nothing."""
 
     def __init__(self, network: Network, held_out: Samples, max_drift: float | None, seed: int) -> None:
         self._network, self._held_out = network, held_out
-        self._outputs = [output.name for output in network.model.graph.outputs]
         self._original = network.runner(Variant(), network.ends)
         size = sum(network.tensors[name].size or 0 for name in (network.input.name, *network.ends)) // network.batch
         count = max(JUDGED_VALUES // max(size, 1), FEWEST_JUDGED)
         views = Views(held_out, network.channel_axis, seed).first(min(count, MOST_VIEWS))
         self.views = Samples(views, range(min(count, len(views))), reread=False)  # type: ignore[arg-type]
         self._baseline = Baseline(network.model, self.views)  # type: ignore[arg-type]
-        self.limit = DEFAULT_MAX_DRIFT if max_drift is None and not self._baseline.has_answers else max_drift
+        self.limit = DEFAULT_MAX_DRIFT if max_drift is None and not self._baseline.is_telling else max_drift
         self._expected = self._results(self._original)
         self.emphasis = Emphasis.of(network, self._expected[:FEWEST_JUDGED], by_drift=self.limit not in (None, inf))
 
@@ -67,27 +66,11 @@ class Judge:
         elif is_classifier(self._network.model):
             load = _load_on_answers(*(self._logits(each) for each in (self._expected, actual)))
         else:
-            load = self._load_on_boxes(actual)
+            load = self.agreement(variant).loss / MOST_LOST_BOXES
         return Attempt(variant, load if isfinite(load) else inf, error, distilled)
 
     def _results(self, runner: Runner) -> list[Arrays]:
         return list(map(runner, self.views.feeds(self._network.input)))
-
-    def _load_on_boxes(self, actual: Sequence[Arrays]) -> float:
-        network = self._network
-        decoder = network.runner(Variant(), self._outputs, network.ends)
-
-        def loss(factor: int) -> float:
-            pairs = zip(self._expected, actual)
-
-            def run(batch: np.ndarray) -> Arrays:
-                old, new = next(pairs)
-                given = {name: old[name] + factor * (new[name] - old[name]) for name in old}
-                return decoder({each.name: given.get(each.name, batch) for each in decoder.inputs})
-
-            return self._baseline.agreement(run).loss / abs(factor)
-
-        return float(np.mean(list(map(loss, FACTORS)))) / MOST_LOST_BOXES
 
     def _drift(self, runner: Runner) -> float:
         feeds = self._held_out.feeds(self._network.input)  # too many to keep their results
@@ -99,7 +82,7 @@ class Judge:
 
     def agreement(self, variant: Variant) -> Agreement:
         network = self._network
-        runner = network.runner(variant, self._outputs)
+        runner = network.runner(variant, [output.name for output in network.model.graph.outputs])
         return self._baseline.agreement(lambda batch: runner({network.input.name: batch}))
 
 
