@@ -14,7 +14,7 @@ from test_relu import priced
 
 import onnxrep
 from onnxrep.errors import OnnxrepError, TooMuchDrift
-from onnxrep.fit import stream
+from onnxrep.fit import refit, stream
 from onnxrep.fit.augment import Scenes, Views
 from onnxrep.fit.network import Network, Variant
 from onnxrep.fit.refit import least_squares
@@ -125,6 +125,13 @@ def test_the_interface_is_kept(batch, dtype):
         assert {weight.data_type for weight in result.graph.initializer} == {onnx.TensorProto.DOUBLE}
     else:
         assert true_drift(source, result, batch=size) == pytest.approx(true_drift(single, fit(single).model), rel=0.1)
+
+
+def test_no_offset_is_left_for_a_layer_that_is_not_refitted(monkeypatch):
+    net = Net()
+    source = net.model(net.Gemm(net.Flatten(net.silu(net.conv(net.x))), np.abs(net.normal(360, 5))))
+    monkeypatch.setattr(refit, "WIDEST", 100)
+    assert true_drift(source, fit(source).model) < 0.5 * true_drift(source, plain(source))
 
 
 def test_an_activation_that_is_an_output_is_swapped_plainly():
@@ -257,7 +264,7 @@ def test_the_default_bound_is_on_the_drift_only_where_the_answers_tell_nothing()
 
 def test_a_classifier_that_bears_no_relu_is_refused():
     source, _ = uneven_branches([20, 90, 90])
-    with pytest.raises(TooMuchDrift, match="even one Relu"):
+    with pytest.raises(TooMuchDrift, match="even the first Relu"):
         fit(source, samples(600), max_drift=None)
 
 

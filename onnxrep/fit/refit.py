@@ -37,10 +37,14 @@ def refit(network: Network, change: Variant, samples: Samples, description: str,
         if any(tensor.name in moved for tensor in step.inputs):
             if not step.layer or not step.weights:
                 moved.update(tensor.name for tensor in step.node.outputs)
-            elif step.weights.kernel[0].size <= WIDEST:
+            elif is_refitted(step):
                 rows = _rows(step, taught, learnt, student, rng)
                 weights[step.name] = least_squares(network.weights(student, step.name), step.layer.groups, rows)
     return student
+
+
+def is_refitted(step: Step) -> bool:
+    return step.weights is not None and step.weights.kernel[0].size <= WIDEST
 
 
 def _rows(

@@ -36,7 +36,7 @@ def swap_and_fit(
     model, options, seed = run.model, run.options, run.options.seed or 0
     if options.budget == inf:
         raise OnnxrepError("--budget must be finite: distillation takes all of it")
-    allowance = Allowance(60 * (options.budget or DEFAULT_BUDGET), options.steps)
+    allowance = Allowance(60 * (options.budget or DEFAULT_BUDGET), 0 if options.budget == 0 else options.steps)
     fitted, held_out = split(samples_for(options, model), seed)
     if (count := len(fitted) + len(held_out)) < ADVISED_SAMPLES:
         model.warnings.append(f"--calibrate has only {count} samples, so the fit is weak and its figures are rough.")
@@ -54,7 +54,7 @@ def swap_and_fit(
     result.limit = inf if judge.limit is None else judge.limit
     if judge.limit is None and not best.holds:
         raise TooMuchDrift(
-            f"even one Relu would cost over a point of accuracy: it leaves {agreement}. "
+            f"even the first Relu would cost over a point of accuracy: it leaves {agreement}. "
             "Give more images, or set a bound of your own with --max-drift",
             run.summarise(),
         )

@@ -8,10 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from onnxrep.fit.network import Network, Step, Variant
+from onnxrep.fit.refit import is_refitted
 from onnxrep.fit.weights import Weights
 from onnxrep.graph import Tensor
 from onnxrep.graph.evaluate import CannotEvaluate, compute
-from onnxrep.ops.traits import MOVING, RESIZES
+from onnxrep.ops.traits import MOVING, RESIZES, WEIGHTED
 
 # A sign passes through these as the values do.
 _ODD = (MOVING - {"Pad", "ScatterND"}) | RESIZES | {"Mul", "AveragePool", "GlobalAveragePool", "ReduceMean"}
@@ -59,6 +60,19 @@ def folded(network: Network, variant: Variant) -> Variant:
             scales[channels], offsets[channels] = scale, shift * shifts
             weights[layer] = old.scaled(scales, offsets)
     return result
+
+
+def meets_biases(network: Network, activation: str) -> bool:
+    """Whether each layer that it reaches is refitted, and so can make up for an offset."""
+    reached, seen = [activation], set()
+    for name in reached:
+        for step in (step for step in network.readers[name] if step not in seen):
+            seen.add(step)
+            if step.node.op in WEIGHTED and not is_refitted(step):
+                return False
+            if not step.layer and not step.activation:
+                reached += [tensor.name for tensor in step.node.outputs]
+    return True
 
 
 def may_flip(network: Network, activation: str) -> bool:

@@ -46,8 +46,7 @@ class Search:
         if judge.limit != inf:
             harm = harms(self._hinges, found, slopes(seed + 1, "Ranking the activations"))
         saved = {name: savings[name] * size for name, size in sizes.items()}
-        mildest = min(harm, key=harm.__getitem__)  # goes first, so that if it fails, any would
-        self.order = sorted(sizes, key=lambda name: (name != mildest, harm[name] / saved[name]))
+        self.order = sorted(sizes, key=lambda name: harm[name] / saved[name])
         # By the count. Independent errors add as squares.
         self._harm = np.cumsum([0, *(min(harm[name], 1e12) + 1e-20 for name in self.order)])
         self._saved = np.cumsum([0, *map(saved.__getitem__, self.order)]) / sum(saved.values())

@@ -11,6 +11,7 @@ from onnxrep.fit.drift import Arrays
 from onnxrep.fit.emphasis import Emphasis
 from onnxrep.fit.gradient import Gradients, varies
 from onnxrep.fit.network import Network, Step
+from onnxrep.fit.relu.paths import meets_biases
 from onnxrep.graph import Tensor
 from onnxrep.ops.activation import Activation
 
@@ -30,6 +31,7 @@ class Slopes(NamedTuple):
 def slopes_of(network: Network, feeds: Iterable[Arrays], emphasis: Emphasis, seed: int) -> Iterator[Slopes]:
     gradients, rng = Gradients(network.model), np.random.default_rng(seed)
     readers = {step.node.output for name in network.activations for step in network.readers[name]}
+    absorbing = {name for name in network.activations if meets_biases(network, name)}
     for feed in feeds:
         values = gradients.forward(dict(feed))
         seeds = {
@@ -45,7 +47,8 @@ def slopes_of(network: Network, feeds: Iterable[Arrays], emphasis: Emphasis, see
                 axis = network.channel_axis_of(tensor.name)
                 inputs, own = _rows(values[activation.source.name], axis), _rows(gradient, axis)
                 if np.isfinite(total := own.sum(0)).all():
-                    absorbed = [_absorbed(step, later, axis, total) for step in network.readers[tensor.name]]
+                    steps = network.readers[tensor.name] if tensor.name in absorbing else []
+                    absorbed = [_absorbed(step, later, axis, total) for step in steps] or [0 * total]
                     yield Slopes(tensor.name, activation, inputs, own, absorbed)
 
 
