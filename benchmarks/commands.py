@@ -31,9 +31,13 @@ def jobs(model: Path, folder: Path) -> Iterator[tuple[str, Job]]:
     yield "fuse --target nnie", (["fuse", model, out, "--target", "nnie", *cut], lower)
     export = partial(onnxrep.export_caffe, model, folder, cut_head=is_detector)
     yield "caffe", (["caffe", model, folder, *cut], export)
+    shape = [1, 3, *[128 if is_detector else 224] * 2]
     for target in ("rk3588", "bm1684x"):
-        flags = ["--target", target, *cut]
-        yield f"fuse --target {target}", (["fuse", model, out, *flags], partial(lower, target=target))
+        flags = ["--target", target, *cut, "--input-shape", ",".join(map(str, shape))]
+        yield (
+            f"fuse --target {target}",
+            (["fuse", model, out, *flags], partial(lower, target=target, input_shapes={"": shape})),
+        )
     yield "fuse --opset 19", (["fuse", model, out, "--opset", "19"], partial(fuse, opset=19))
     yield "bench", (["bench", model], partial(onnxrep.bench, model))
     if is_detector:

@@ -54,3 +54,12 @@ def test_a_quantized_model_is_refused():
     model = net.model(net.conv(net.DequantizeLinear(net.QuantizeLinear(net.x, 0.1), 0.1), 3))
     with pytest.raises(onnxrep.OnnxrepError, match="already quantized"):
         simulate_int8(load(model), samples(), Quantizer())
+
+
+def test_inspect_rounds_as_the_target_does():
+    """Weights of one sign waste half of a symmetric grid, and Rockchip's is not symmetric."""
+    net = Net()
+    model = net.model(net.Conv(net.x, 1 + np.abs(net.normal(4, 4, 3, 3))))
+    data = np.random.default_rng(0).normal(size=(32, 4, 9, 10)).astype(np.float32)
+    plain, chips = (onnxrep.inspect(model, int8=True, calibrate=data, target=each)[0] for each in (None, "rk3588"))
+    assert chips.int8.layers[0].weights_per_tensor < 0.7 * plain.int8.layers[0].weights_per_tensor

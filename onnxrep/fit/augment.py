@@ -10,6 +10,7 @@ import numpy as np
 from onnxrep.fit.samples import Samples
 
 SMALLEST_SCENE = 64  # pixels; a smaller image shows one thing at one size, and is only shifted
+MOST_VIEWS_OF_ONE = 8  # so that a fit on few samples is quick
 SHIFT = 1 / 14  # of the side
 CLOSEST, CLOSEST_VIEW, MOST_STRETCH = 0.5, 0.7, 0.2  # the least share of a side that is shown; the last is a logarithm
 MOSAIC_SHARE, RECOLOUR_SHARE, BLEND_SHARE, MOST_BLEND = 0.3, 0.5, 0.2, 0.5
@@ -25,6 +26,7 @@ class Views(Sequence[np.ndarray]):
     def first(self, count: int) -> Samples:
         """All of the samples, filled up to so many if they are images."""
         is_image = self._channel_axis is not None and self._samples[0].dtype.kind == "f"
+        count = min(count, MOST_VIEWS_OF_ONE * len(self._samples))
         return Samples(self, range(max(len(self._samples), count * is_image)))
 
     def __len__(self) -> int:
