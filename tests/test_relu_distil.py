@@ -122,8 +122,9 @@ def test_a_run_that_diverges_is_dropped(monkeypatch):
 
 @pytest.mark.parametrize("build", [detectors.yolov5, detectors.yolov8])
 def test_both_kinds_of_head_are_distilled(build):
-    data = samples(60, (3, detectors.HEIGHT, detectors.WIDTH))
-    assert "distillation" in distilled(build(), data, 60).report.drift.method
+    # In blocks, since a zoomed view of plain noise is smoother than any sample.
+    data = samples(60, (3, detectors.HEIGHT // 16, detectors.WIDTH // 16)).repeat(16, 2).repeat(16, 3)
+    assert "distillation" in distilled(build(), data, 120).report.drift.method
 
 
 @pytest.mark.parametrize(
