@@ -49,11 +49,12 @@ def by_onnxsim(bench: Bench, adaround: bool) -> Row:
 
 def by_rknn(bench: Bench, fitted: bool, wide: bool = False) -> Row:
     chip, names = bench.options.chip, [output.name for output in bench.plain.graph.output]
-    model, tensors, remark = onnxrep.fuse(bench.plain, target=chip).model, [], ""
     if fitted:
         model, report, _ = prepared = _for_chip(bench)
         tensors, share = report.int8.wide_tensors * wide, report.int8.wide_share
         remark = f"{len(tensors)} wide tensors, {share:.1%} of the arithmetic" if wide else _predicted(prepared)
+    else:
+        model, tensors, remark = onnxrep.fuse(bench.plain, target=chip).model, [], ""
     with Toolkit() as toolkit:
         calibration = ([sample[None]] for sample in bench.samples[:RKNN_SAMPLES])
         built = toolkit.build(model, chip, calibration, ([batch] for batch in bench.batches), tensors)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import product
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from onnxrep.ops.resize import Resize
 from onnxrep.ops.traits import MOVING, POOLS, RESIZES, SUMS, VIEWS, WEIGHTED
 
 Arrays = Sequence[Any]  # with None for what is omitted, or has no gradient
+Shape = tuple[int, ...]
 Adjoint = Callable[[np.ndarray], np.ndarray]
 
 
@@ -38,7 +40,7 @@ class Adjoints:
                 return self._moved(node, place, inputs, given)
             if given[0] is not None and not place and node.op in WEIGHTED:
                 if (key := (node, inputs[0].shape)) not in self._layers:
-                    self._layers[key] = _of_layer(Linear(node, None), inputs[0], given[0].shape)
+                    self._layers[key] = _of_layer(Linear(node, None), inputs[0].shape, given[0].shape)
                 if adjoint := self._layers[key]:
                     return adjoint(given[0])
             if given[0] is not None and (found := _computed(node, place, inputs, outputs[0], given[0])) is not None:
@@ -100,7 +102,7 @@ def _computed(node: Node, place: int, inputs: Arrays, y: np.ndarray, gradient: n
     return None
 
 
-def _of_layer(layer: Linear, x: np.ndarray, result: tuple[int, ...]) -> Adjoint | None:
+def _of_layer(layer: Linear, source: Shape, result: Shape) -> Adjoint | None:
     """It reads the weights once."""
     if not (layer.has_weights and layer.is_plain):
         return None
@@ -108,25 +110,25 @@ def _of_layer(layer: Linear, x: np.ndarray, result: tuple[int, ...]) -> Adjoint 
         matrix = layer.kernel()
         return lambda gradient: gradient @ matrix
     if layer.shape[:2] == (layer.groups, 1):
-        return _turned(layer, x.shape, result)
-    return partial(_convolved, layer.by_groups(layer.kernel()), layer.axes, np.broadcast_to(np.float32(0), x.shape))
+        return _turned(layer, source, result)
+    return partial(_convolved, layer.by_groups(layer.kernel()), layer.axes, source)
 
 
-def _convolved(kernel: np.ndarray, axes: Sequence[Axis], x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+def _convolved(kernel: np.ndarray, axes: Sequence[Axis], source: Shape, gradient: np.ndarray) -> np.ndarray:
     groups, outputs, _, taps = kernel.shape
-    columns = kernel.reshape(groups, outputs, -1).swapaxes(1, 2) @ gradient.reshape(len(x), groups, outputs, -1)
-    if taps == 1 and columns.size == x.size:
-        return columns.reshape(x.shape)
-    return _overlaid(axes, x, iter(np.moveaxis(columns.reshape(*x.shape[:2], taps, *gradient.shape[2:]), 2, 0)))
+    columns = kernel.reshape(groups, outputs, -1).swapaxes(1, 2) @ gradient.reshape(source[0], groups, outputs, -1)
+    if taps == 1 and columns.size == prod(source):
+        return columns.reshape(source)
+    return _overlaid(axes, source, iter(np.moveaxis(columns.reshape(*source[:2], taps, *gradient.shape[2:]), 2, 0)))
 
 
-def _turned(layer: Linear, source: tuple[int, ...], result: tuple[int, ...]) -> Adjoint:
+def _turned(layer: Linear, source: Shape, result: Shape) -> Adjoint:
     """A depthwise layer with its taps reversed, on the gradient spread by the strides. numpy takes thrice as long."""
     axes, both = layer.axes, (slice(None),) * 2
     sizes = [a.before + n + a.after + a.span - 1 for a, n in zip(axes, source[2:])]
     spread = np.zeros((*source[:2], *sizes), np.float32)
     filled = (*both, *(slice(a.span - 1, a.span + (n - 1) * a.stride, a.stride) for a, n in zip(axes, result[2:])))
-    inner = (*both, *(slice(a.before, a.before + n) for a, n in zip(axes, source[2:])))
+    inner = _inner(axes, source)
     kernel = np.flip(layer.kernel(), tuple(range(2, len(source)))).astype(np.float32)
     graph = helper.make_graph(
         [helper.make_node("Conv", ["x", "w"], ["y"], group=layer.groups, dilations=[a.dilation for a in axes])],
@@ -149,8 +151,8 @@ def _pooled(node: Node, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> n
     axes = window(node)
     windows = list(_windows(axes, y.shape))
     if node.op == "AveragePool":
-        return _overlaid(axes, x, (gradient / len(windows) for _ in windows))
-    padded, inner = _padded(axes, x)
+        return _overlaid(axes, x.shape, (gradient / len(windows) for _ in windows))
+    padded, inner = _padded(axes, x.shape)
     padded[inner] = x
     is_open = np.ones(y.shape, bool)  # of equal values, the first takes it all
 
@@ -159,14 +161,17 @@ def _pooled(node: Node, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> n
         is_open[wins] = False
         return gradient * wins
 
-    return _overlaid(axes, x, map(share, windows))
+    return _overlaid(axes, x.shape, map(share, windows))
 
 
-def _padded(axes: Sequence[Axis], x: np.ndarray) -> tuple[np.ndarray, tuple[slice, ...]]:
-    """Zeros with room for a last, partial window, and the place of x in them."""
-    sizes = [a.before + n + a.after + a.stride - 1 for a, n in zip(axes, x.shape[2:])]
-    inner = (slice(None), slice(None), *(slice(a.before, a.before + n) for a, n in zip(axes, x.shape[2:])))
-    return np.zeros((*x.shape[:2], *sizes), np.float32), inner
+def _padded(axes: Sequence[Axis], source: Shape) -> tuple[np.ndarray, tuple[slice, ...]]:
+    """Zeros with room for a last, partial window, and the place of the source in them."""
+    sizes = [a.before + n + a.after + a.stride - 1 for a, n in zip(axes, source[2:])]
+    return np.zeros((*source[:2], *sizes), np.float32), _inner(axes, source)
+
+
+def _inner(axes: Sequence[Axis], source: Shape) -> tuple[slice, ...]:
+    return slice(None), slice(None), *(slice(a.before, a.before + n) for a, n in zip(axes, source[2:]))
 
 
 def _windows(axes: Sequence[Axis], shape: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
@@ -176,9 +181,9 @@ def _windows(axes: Sequence[Axis], shape: tuple[int, ...]) -> Iterator[tuple[sli
         yield slice(None), slice(None), *reads
 
 
-def _overlaid(axes: Sequence[Axis], x: np.ndarray, parts: Iterator[np.ndarray]) -> np.ndarray:
+def _overlaid(axes: Sequence[Axis], source: Shape, parts: Iterator[np.ndarray]) -> np.ndarray:
     """The sum of what each tap sends back."""
-    total, inner = _padded(axes, x)
+    total, inner = _padded(axes, source)
     first = next(parts)
     for at in _windows(axes, first.shape):
         total[at] += first

@@ -36,7 +36,8 @@ def swap_activations(run: Run) -> None:
     feeds, agreement = None, ""
     if options.calibrate is None:
         _swap_plainly(run)
-        result.measured_on = result.measured_on if options.input_data is None else "--input-data"
+        if options.input_data is not None:
+            result.measured_on = "--input-data"
     else:
         from onnxrep.stages.relu_fit import swap_and_fit
 

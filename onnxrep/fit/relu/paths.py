@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -64,15 +64,18 @@ def folded(network: Network, variant: Variant) -> Variant:
 
 def meets_biases(network: Network, activation: str) -> bool:
     """Whether each layer that it reaches is refitted, and so can make up for an offset."""
-    reached, seen = [activation], set()
+    return all(is_refitted(step) for step in _steps_after(network, [activation]) if step.node.op in WEIGHTED)
+
+
+def _steps_after(network: Network, activations: Iterable[str]) -> list[Step]:
+    """Up to and with the next layers and activations."""
+    reached, steps = list(activations), dict[Step, None]()
     for name in reached:
-        for step in (step for step in network.readers[name] if step not in seen):
-            seen.add(step)
-            if step.node.op in WEIGHTED and not is_refitted(step):
-                return False
+        for step in (step for step in network.readers[name] if step not in steps):
+            steps[step] = None
             if not step.layer and not step.activation:
                 reached += [tensor.name for tensor in step.node.outputs]
-    return True
+    return list(steps)
 
 
 def may_flip(network: Network, activation: str) -> bool:
@@ -87,16 +90,16 @@ def flipped(network: Network, signs: Mapping[str, np.ndarray]) -> dict[str, Weig
     for name, values in signs.items():
         tensor, axis = network.tensors[name], network.channel_axis_of(name)
         given[tensor] = np.moveaxis(np.moveaxis(_ones(tensor), axis, -1) * values.astype(np.float32), -1, axis)
-    reached, steps = list(signs), dict[Step, None]()
-    for name in reached:
-        if name in network.ends or network.tensors[name].pins:
-            return None
-        for step in (step for step in network.readers[name] if step not in steps):
-            steps[step] = None
-            if not step.weights:
-                if step.activation or step.node.op not in _ODD or not all(t.size for t in step.node.outputs):
-                    return None
-                reached += [tensor.name for tensor in step.node.outputs]
+    steps = _steps_after(network, signs)
+    between = [step for step in steps if not step.weights]
+    if any(step.activation or step.node.op not in _ODD for step in between):
+        return None
+    passed = [tensor for step in between for tensor in step.node.outputs]
+    if not all(tensor.size for tensor in passed):
+        return None
+    reached = {*signs, *(tensor.name for tensor in passed)}
+    if any(name in network.ends or network.tensors[name].pins for name in reached):
+        return None
     for step in (step for step in steps if step.node.op in ("Mul", "Concat")):
         given |= {tensor: _ones(tensor) for tensor in step.inputs if tensor.name not in reached}
     weights = {}

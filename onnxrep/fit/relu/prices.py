@@ -24,10 +24,12 @@ def gate_is_cheapest_as_clip(costs: CostModel) -> bool:
 
 def speed_up(graph: Graph, costs: CostModel) -> Callable[[Iterable[Activation]], float] | None:
     """A function of the activations that get swapped. None if the chip has no prices for them, or a size is unknown."""
+    if not costs.activations:
+        return None
     found = activations_in(graph)
     pieces = {node for each in found for node in each.nodes}
     rest = cost_of(*(node for node in graph.nodes if node not in pieces))
-    if not costs.activations or rest is None or not costs.price(rest) or not all(each.source.size for each in found):
+    if rest is None or not costs.price(rest) or not all(each.source.size for each in found):
         return None
     whole = costs.price(rest) + sum(_price(each.kind, costs) * (each.source.size or 0) for each in found)
     return lambda swapped: whole / (whole - sum(saving(each, costs) * (each.source.size or 0) for each in swapped))
