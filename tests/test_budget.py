@@ -9,6 +9,7 @@ import onnx
 import pytest
 from graphs import Net, assert_same, ops, run
 from PIL import Image
+from test_low_rank import kernels, low_rank
 
 import onnxrep
 from onnxrep.budget.frames import Frames
@@ -19,7 +20,7 @@ from onnxrep.heads.boxes import Boxes
 from onnxrep.runtime.images import ImageInput, ImageSamples
 
 SAMPLE = Path(__file__).parents[1] / "samples/yolov5_repvgg"
-SIZES_ONLY = {"skip": ["swap-to-relu", "remove-channels"]}
+SIZES_ONLY = {"skip": ["swap-to-relu", "remove-channels", "reduce-rank"]}
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +51,7 @@ def sides(model):
 
 
 def widths(model):
-    shapes = {each.name: each.dims for each in model.graph.initializer}
-    return [shapes[node.input[1]][0] for node in model.graph.node if node.op_type == "Conv"]
+    return [shape[0] for shape in kernels(model)]
 
 
 def test_a_wide_camera_gets_a_wide_input_and_keeps_its_accuracy(cli, detector, wide):
@@ -113,11 +113,12 @@ def samples(count=200, side=24):
     return np.array([[np.asarray(plane) for plane in each] for each in planes])
 
 
-def classifier(repeats=1, activation=Net.silu, shape=(1, 3, 24, 24)):
-    """Its first two layers have each of their channels so many times."""
+def classifier(repeats=1, activation=Net.silu, shape=(1, 3, 24, 24), rank=None):
+    """Its first two layers have each of their channels so many times. The second may have a low rank."""
     net, x = (net := Net(shape)), net.x
     for reads in (3, 64):
         kernel = np.tile(net.normal(64 // repeats, reads, 3, 3), (repeats, 1, 1, 1)) / np.sqrt(4 * reads)
+        kernel = low_rank(net, 64, 64, 3, 3, rank) if rank and reads == 64 else kernel
         x = activation(net, net.Conv(x, kernel, pads=[1] * 4))
     features = net.Flatten(net.GlobalAveragePool(net.conv(x, 64, 16)))
     pooled = np.concatenate([run(net.model(features), {"x": each[None]})[0] for each in samples(32, shape[2] or 24)])
@@ -135,9 +136,42 @@ FIXED = {"target": "rk3588", "input_shapes": {"": [1, 3, 24, 24]}, "calibrate": 
 
 def test_channels_that_others_repeat_are_removed():
     source = classifier(repeats=2)
-    result, report = onnxrep.fuse(source, max_loss=3, skip=["swap-to-relu"], **FIXED)
+    result, report = onnxrep.fuse(source, max_loss=3, skip=["swap-to-relu", "reduce-rank"], **FIXED)
     assert max(widths(result)) <= 32 and sides(result) == [24, 24] and changed(source, result) <= 0.05
     assert "fewer channels in 2 layers" in report.trade.steps[0].change and report.check.passed
+
+
+@pytest.fixture
+def plain_chip(tmp_path):
+    """Its time is that of the arithmetic, and a SiLU is dear."""
+    (chip := tmp_path / "plain.toml").write_text(
+        "allow_unlisted = true\n[costs.activations]\nRelu = 0\nSigmoid = 100\n"
+    )
+    return FIXED | {"target": chip}
+
+
+def test_a_layer_of_low_rank_is_split_unless_that_is_forbidden(plain_chip):
+    source, skip = classifier(rank=16), ["swap-to-relu", "remove-channels"]
+    result, report = onnxrep.fuse(source, max_loss=0.2, skip=skip, **plain_chip)
+    assert kernels(result)[1:3] == [(16, 64, 3, 1), (64, 16, 1, 3)] and changed(source, result) <= 0.05
+    assert "a lower rank" in report.trade.steps[0].change and report.trade.chosen.speed_up > 1.5
+    assert kernels(onnxrep.fuse(result).model) == kernels(result)
+    assert_same(source, onnxrep.fuse(source, max_loss=0.2, skip=[*skip, "reduce-rank"], **plain_chip).model)
+
+
+def test_rank_channels_and_relus_are_fitted_together(plain_chip):
+    source = classifier(repeats=2, rank=16)
+    result, report = onnxrep.fuse(source, max_loss=20, **plain_chip)
+    (step,), (first, down, across, *_) = report.trade.steps, kernels(result)
+    assert all(words in step.change for words in ("ReLU", "fewer channels", "a lower rank")) and "Relu" in ops(result)
+    assert down == (16, first[0], 3, 1) and first[0] <= 32 and across[1:] == (16, 1, 3)
+    assert changed(source, result) < 0.2
+
+
+def test_a_speed_is_reached_by_a_fit_where_the_size_is_fixed(plain_chip):
+    source = classifier(rank=32)
+    result, report = onnxrep.fuse(source, speed_up=1.4, **plain_chip)
+    assert report.trade.chosen.speed_up >= 1.4 and report.trade.chosen.loss < 0.3 and changed(source, result) < 0.02
 
 
 def test_with_nothing_to_spare_nothing_changes():
@@ -224,6 +258,24 @@ def test_sizes_follow_the_shape_of_the_images(tmp_path):
     for fit, expected in (("letterbox", [(384, 640), (352, 640)]), ("crop", [(608, 608), (576, 576)])):
         frames = Frames(ImageSamples([path], form, fit), 0)
         assert [first := frames.next_smaller((640, 640), 32), frames.next_smaller(first, 32)] == expected
+
+
+@pytest.mark.parametrize("size", [None, (48, 64)])
+@pytest.mark.parametrize("fit", ["letterbox", "stretch", None])
+def test_each_view_knows_where_its_photograph_lies(tmp_path, fit, size):
+    pixels = np.zeros((120, 200, 3), np.uint8)
+    pixels[30:50, 120:160, 0] = 255
+    Image.fromarray(pixels).save(path := tmp_path / "frame.png")
+    net = Net((1, 3, 96, 96))
+    form = ImageInput.of(load(net.model(net.Relu(net.x))))
+    frames = Frames(ImageSamples([path], form, fit) if fit else [np.float32(pixels).transpose(2, 0, 1)], 0)
+    views = list(frames.views(0, size, 4))
+    assert len({each.sample.tobytes() for each in views}) == 4
+    np.testing.assert_array_equal(views[0].sample, frames.at(size)[0])
+    for sample, (across, down, left, top), _ in views:
+        red = sample[0] - sample[1]
+        y, x = ((np.indices(red.shape) + 0.5) * red).sum((1, 2)) / red.sum()
+        assert [(x - left) / across, (y - top) / down] == pytest.approx([140, 40], abs=0.3)
 
 
 def test_a_probable_label_counts_by_its_chance():

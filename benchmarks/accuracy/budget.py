@@ -1,91 +1,92 @@
-"""What `--max-loss` gains and really loses on one model, with plain resizing beside it.
+"""What `--max-loss` gains and really loses, with plain resizing beside it, and whether its bound holds.
 
-    python benchmarks/accuracy/budget.py MODEL.onnx --calibrate FRAMES --data LABELLED [--row ROW] [--options JSON]
+    python benchmarks/accuracy/budget.py MODELS.yaml RUNS/ [--rows ROW...] [--tries LOSS:SEED...] [--models NAME...]
 
-Prints one row of Markdown. Speeds are against the export, cut at its head. The search never sees the labels. Resizing
-is shown twice: the fastest size that the same rule allows, and the first that is as fast as the result.
-Both are in floats.
+Each run is kept in RUNS, so it may be stopped, or shared between processes. It prints all that are there, as Markdown.
+MODELS.yaml names each model, with paths relative to it. Any other key is an option of `fuse`:
+
+    yolov8n:
+      model: yolov8n.onnx
+      calibrate: frames
+      data: data.yaml        # labels, which the search never sees
+      group: detectors       # for the geometric means
+      rows: [float, int8, rk3588, bm1684x]
+      cut_head: true
+
+A run breaks the bound if its real loss passes it by more than chance: 1.645 standard errors of the paired difference,
+by a bootstrap over the labelled images. The chips' rows need what those of table.py do.
 """
 
 import argparse
 import json
-from functools import partial
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
-from time import process_time
+from statistics import geometric_mean, mean
 
-import numpy as np
+import yaml
+from budget_runs import ROWS, Entry, one_run
 
-import onnxrep
-from onnxrep.graph import load, snapshot
-from onnxrep.runtime.engines import ENGINES
-from onnxrep.runtime.timing import time_interleaved
-
-ROWS = {
-    "float": (onnxrep.fuse, "onnxruntime"),
-    "int8": (onnxrep.quantize, "onnxruntime"),
-    "rk3588": (onnxrep.quantize, "rk3588"),  # by the estimate, and scored with its Q and DQ as they are written
-    "bm1684x": (partial(onnxrep.fuse, int8=True), "bm1684x"),
-}
-FEEDING = ("stretch", "crop", "resample")
+BY_CHANCE = 1.645
 
 
-def measured_speeds(models):
-    calls = []
-    for model in map(load, models):
-        image = model.graph.inputs[0]
-        feed = {image.name: np.random.default_rng(0).random(image.shape, np.float32)}
-        calls.append(partial(ENGINES["onnxruntime"](snapshot(model), 1), feed))
-    return [each.speed_up for each in time_interleaved(calls, 40, clock=process_time)]
+def table(runs: list[dict]) -> Iterator[str]:
+    yield "| Model | In | Chosen | Estimate | Result | Resizing by the same rule | Resizing as fast | Seconds |"
+    yield "|---|---|---|--:|--:|--:|--:|--:|"
+    groups = defaultdict(list)
+    for run in runs:
+        groups[run["row"], run["group"]].append(run)
+    for (row, group), own in groups.items():
+        for run in own:
+            cells = [_cell(run.get(key)) for key in ("result", "resized", "as_fast")]
+            estimate = "{:.1f} ± {:.1f}".format(*run["estimate"])
+            cells = [run["name"], row, run["chosen"], estimate, *cells, f"{run['seconds']:.0f}"]
+            yield f"| {' | '.join(cells)} |"
+        if len(built := [run for run in own if "result" in run]) > 1:
+            means = (_cell(_mean([run[key] for run in built])) for key in ("result", "resized"))
+            yield f"| **{len(built)} {group}** | {row} | | | **{next(means)}** | {next(means)} | | |"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path)
-    parser.add_argument("--calibrate", required=True)
-    parser.add_argument("--data", required=True)
-    parser.add_argument("--row", choices=ROWS, default="float")
-    parser.add_argument("--max-loss", type=float, default=1)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--options", type=json.loads, default={}, help='Those of fuse, such as {"cut_head": true}')
-    parser.add_argument("--keep", type=Path, help="A file for the result")
+def _mean(points: list[dict]) -> dict:
+    return {"speed": geometric_mean(each["speed"] for each in points), "loss": mean(each["loss"] for each in points)}
+
+
+def _cell(point: dict | None) -> str:
+    return f"{point['speed']:.2f} for {round(point['loss'], 1) + 0:.1f}" if point else ""
+
+
+def sweep(runs: list[dict]) -> Iterator[str]:
+    yield "| `--max-loss` | Runs | Refused | Mean estimate | Mean loss | Worst | Past it | By more than chance |"
+    yield "|--:|--:|--:|--:|--:|--:|--:|--:|"
+    for bound in sorted({run["max_loss"] for run in runs}):
+        own = [run for run in runs if run["max_loss"] == bound]
+        if built := [run for run in own if "result" in run]:
+            losses = [run["result"]["loss"] for run in built]
+            broken = sum(loss - BY_CHANCE * run["error"] > bound for loss, run in zip(losses, built))
+            figures = f"{mean(run['estimate'][0] for run in built):.1f} | {mean(losses):.1f} | {max(losses):.1f}"
+            past = sum(loss > bound for loss in losses)
+            yield f"| {bound:g} | {len(own)} | {len(own) - len(built)} | {figures} | {past} | {broken} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("listing", type=Path)
+    parser.add_argument("runs", type=Path)
+    parser.add_argument("--rows", nargs="*", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--tries", nargs="+", default=["1:0"], help="the table is of 1:0")
+    parser.add_argument("--models", nargs="+")
     given = parser.parse_args()
-    feeding = {name: given.options.pop(name) for name in FEEDING if name in given.options}
-    (make, target), started = ROWS[given.row], process_time()
-    search = {"target": target, "calibrate": given.calibrate, "max_loss": given.max_loss, "seed": given.seed}
-    try:
-        result = make(given.model, **search, **feeding, **given.options)
-    except onnxrep.TooMuchDrift as refusal:
-        print(f"| {given.model.stem} | {given.row} | refused: {refusal} |")
-        return
-    seconds, trade = process_time() - started, result.report.trade
-    if given.keep:
-        given.keep.write_bytes(result.model.SerializeToString())
-        given.keep.with_suffix(".json").write_text(json.dumps(result.report.to_dict()["trade"], indent=1))
-    chosen, sizes = trade.chosen, [each for each in trade.tried if "," not in each.changes]
-    allowed = max((each for each in sizes if each.loss + each.error <= given.max_loss), key=lambda each: each.speed_up)
-    as_fast = [each for each in sizes if each.speed_up >= chosen.speed_up and given.row == "float"][:1]
-    export = onnxrep.fuse(given.model, only=["remove-no-ops"], verify=False, **given.options).model
-    models = {"export": export, "result": result.model}
-    for each in (allowed, *as_fast):
-        shape = {"": [1, 3, *each.size]}
-        resized = onnxrep.fuse(given.model, input_shapes=shape, verify=False, **given.options).model
-        models[each.changes] = resized
-    speeds = {each.changes: each.speed_up for each in sizes} | {"result": chosen.speed_up}
-    if target in ENGINES:
-        speeds = dict(zip(models, measured_speeds(models.values())))
-    models.pop(sizes[0].changes, None)  # that is the export again
-    runtime = "onnxruntime" if target in ENGINES else "as-written"
-    found = onnxrep.evaluate(list(models.values()), given.data, runtime=runtime, **feeding)
-    scores = [100 * each.metrics.get("ap50", each.metrics.get("top1")) for each in found]
-    losses = {name: scores[0] - score for name, score in zip(models, scores)}
-
-    def cell(name):
-        return f"{speeds[name]:.2f} for {losses.get(name, 0):.1f}"
-
-    beside = [f"{each.changes}: {cell(each.changes)}" for each in (allowed, *as_fast)] + [""] * (not as_fast)
-    estimate = f"{chosen.loss:.1f} ± {chosen.error:.1f}"
-    cells = [given.model.stem, f"{scores[0]:.1f}", chosen.changes, estimate, cell("result"), *beside, f"{seconds:.0f}"]
-    print(f"| {' | '.join(cells)} |")
+    listed = yaml.safe_load(given.listing.read_bytes())
+    given.runs.mkdir(exist_ok=True)
+    for name in given.models or listed:
+        entry = Entry(name, listed[name], given.listing.parent)
+        for row in (row for row in given.rows if row in entry.rows):
+            for bound, seed in (each.split(":") for each in given.tries):
+                if not (file := given.runs / f"{name}-{row}-{bound}-{seed}.json").exists():
+                    file.write_text(json.dumps(one_run(entry, row, float(bound), int(seed), file.with_suffix(""))))
+    runs = [json.loads(file.read_text()) for file in given.runs.glob("*.json")]
+    runs.sort(key=lambda run: (list(ROWS).index(run["row"]), list(listed).index(run["name"])))
+    print(*table([run for run in runs if (run["max_loss"], run["seed"]) == (1, 0)]), "", *sweep(runs), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,16 +1,18 @@
 """The rows of table.py for 8 bits in Rockchip's simulator and in Sophgo's interpreter."""
 
 import os
+import re
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
-from bench import Bench, Row, Stopwatch
+from bench import Arrays, Bench, Row, Stopwatch
 
 import onnxrep
+from onnxrep.export.quantize import Quantized
 from onnxrep.export.rknn.building import MOST_CALIBRATING
 from onnxrep.export.rknn.scales import UNSOUND_RULES
 from onnxrep.export.rknn.toolkit import Toolkit
@@ -18,14 +20,22 @@ from onnxrep.export.rknn.toolkit import Toolkit
 SOPHGO = "bm1684x"
 
 
-def _in_simulator(bench: Bench, model: onnx.ModelProto, remark: str = "", has_scales: bool = False) -> Row:
-    calibration = () if has_scales else ([sample[None]] for sample in bench.samples[:MOST_CALIBRATING])
-    config = {"disable_rules": UNSOUND_RULES} if has_scales else {}
+def in_simulator(
+    model: onnx.ModelProto, chip: str, batches: list[np.ndarray], samples: Sequence[np.ndarray] = ()
+) -> Row:
+    """Without samples, the model has its scales."""
+    calibration = ([sample[None]] for sample in samples[:MOST_CALIBRATING]) if len(samples) else ()
+    config = {} if len(samples) else {"disable_rules": UNSOUND_RULES}
     with Toolkit() as toolkit:
-        built = toolkit.build(model, bench.options.chip, calibration, ([batch] for batch in bench.batches), **config)
+        built = toolkit.build(model, chip, calibration, ([batch] for batch in batches), **config)
     names = [output.name for output in model.graph.output]
     cost = f"{built.table.cycles // 1000} kilocycles, {built.table.kilobytes} kB"
-    return Row([dict(zip(names, each)) for each in built.outputs], f"{cost}; {remark}".strip("; "))
+    return Row([dict(zip(names, each)) for each in built.outputs], cost)
+
+
+def _in_simulator(bench: Bench, model: onnx.ModelProto, remark: str = "", has_scales: bool = False) -> Row:
+    row = in_simulator(model, bench.options.chip, bench.batches, () if has_scales else bench.samples)
+    return row._replace(remark=f"{row.remark}; {remark}".strip("; "))
 
 
 def rknn_plain(bench: Bench) -> Row:
@@ -45,28 +55,35 @@ def rknn_int8(bench: Bench, **options: bool) -> Row:
     return _in_simulator(bench, result.model, f"{len(result.report.int8.wide_tensors)} wide tensors; {watch}", True)
 
 
+def in_interpreter(
+    result: Quantized, folder: Path, samples: Sequence[np.ndarray], batches: list[np.ndarray]
+) -> tuple[list[Arrays], float]:
+    """Built in the result's folder by the commands that `quantize` prints; with the compiler's milliseconds.
+
+    Only with `--debug` does the compiler keep the weights.
+    """
+    python, folder = Path(os.environ["ONNXREP_SOPHGO_PYTHON"]).absolute(), folder.absolute()
+    for index, sample in enumerate(samples[:MOST_CALIBRATING]):
+        np.savez(folder / f"sample{index}.npz", **{result.model.graph.input[0].name: sample})
+    (folder / "samples").write_text("".join(f"{path}\n" for path in folder.glob("sample*.npz")))
+    np.save(folder / "inputs.npy", batches)
+    script = "\n".join(result.script).replace("model_deploy", "model_deploy --debug")
+    script += ' && python "$RUNNER" *_tpu.mlir ../inputs.npy ../outputs.npz'
+    settings = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}", "SAMPLES": str(folder / "samples")}
+    settings["RUNNER"] = str(Path(__file__).with_name("sophgo_runner.py").absolute())
+    done = subprocess.run(["sh", "-c", script], cwd=folder, env=os.environ | settings, capture_output=True)
+    if done.returncode:
+        raise onnxrep.OnnxrepError(f"tpu-mlir failed: {done.stderr.decode(errors='replace')[-300:]}")
+    outputs, names = np.load(folder / "outputs.npz").values(), [output.name for output in result.model.graph.output]
+    profile = "".join(path.read_text(errors="replace") for path in folder.rglob("compiler_profile_*.txt"))
+    return [dict(zip(names, each)) for each in zip(*outputs)], float(re.findall(r"runtime: ([\d.]+)ms", profile)[-1])
+
+
 def sophgo_int8(bench: Bench) -> Row:
-    """Built by the commands that `quantize` prints. Only with `--debug` does the compiler keep the weights."""
-    python = Path(os.environ["ONNXREP_SOPHGO_PYTHON"]).absolute()
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        result = onnxrep.quantize(bench.plain, folder / "net.onnx", calibrate=bench.samples, target=SOPHGO)
-        for index, feed in enumerate(bench.feeds[:MOST_CALIBRATING]):
-            np.savez(folder / f"sample{index}.npz", **feed)
-        (folder / "samples").write_text("".join(f"{path}\n" for path in folder.glob("sample*.npz")))
-        np.save(folder / "inputs.npy", bench.batches)
-        script = "\n".join(result.script).replace("model_deploy", "model_deploy --debug")
-        script += ' && python "$RUNNER" *_tpu.mlir ../inputs.npy ../outputs.npz'
-        settings = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}", "SAMPLES": str(folder / "samples")}
-        settings["RUNNER"] = str(Path(__file__).with_name("sophgo_runner.py").absolute())
-        done = subprocess.run(["sh", "-c", script], cwd=folder, env=os.environ | settings, capture_output=True)
-        if done.returncode:
-            raise onnxrep.OnnxrepError(f"tpu-mlir failed: {done.stderr.decode(errors='replace')[-300:]}")
-        outputs = list(np.load(folder / "outputs.npz").values())
-        took = "".join(path.read_text() for path in folder.rglob("compiler_profile_*.txt")).rpartition("runtime: ")[2]
-    names = [output.name for output in result.model.graph.output]
-    remark = f"{took.partition(',')[0]}; {len(result.report.int8.wide_tensors)} wide tensors"
-    return Row([dict(zip(names, each)) for each in zip(*outputs)], remark)
+        result = onnxrep.quantize(bench.plain, Path(name, "net.onnx"), calibrate=bench.samples, target=SOPHGO)
+        outputs, milliseconds = in_interpreter(result, Path(name), bench.samples[:, None], bench.batches)
+    return Row(outputs, f"{milliseconds:.3f} ms; {len(result.report.int8.wide_tensors)} wide tensors")
 
 
 ROWS: dict[str, Callable[[Bench], Row]] = {

@@ -22,11 +22,11 @@ SECONDS_EACH, FEWEST_RUNS, MOST_RUNS = 0.3, 9, 200
 class Clock:
     """`milliseconds` are the original's, and None where the prices give only ratios."""
 
-    def __init__(self, target: Target, original: Model, sample: np.ndarray) -> None:
+    def __init__(self, target: Target, original: Model, sample: np.ndarray, deployed: Snapshot | None = None) -> None:
         self._target, self.start = target, ENGINES.get(target.backend_name)
         self.milliseconds: float | None
         if self.start:
-            self._original = self._call(snapshot(original), sample)
+            self._original = self._call(deployed or snapshot(original), sample)
             self.milliseconds = time_interleaved([self._original], FEWEST_RUNS, clock=process_time)[0].median_ms
             self.source = f"measured in {target.backend_name} on one thread of this machine"
         else:

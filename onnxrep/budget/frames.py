@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,13 @@ Sides = tuple[int, int]  # height and width
 LEAST_SAVING = 0.045  # of the pixels, from one size to the next
 SAME_SCALE = 0.015  # a logarithm
 MOST_MEASURED = 64  # images
+MOST_SHIFT = 1 / 40  # of the longer side: at 640, half of the usual coarsest stride
+
+
+class View(NamedTuple):
+    sample: np.ndarray
+    placement: Placement  # of the photograph as it was
+    photograph: tuple[int, int]  # its width and height
 
 
 class Frames:
@@ -36,15 +44,44 @@ class Frames:
             return ImageSamples(samples.paths, form, samples.fit, samples.crop)
         return _Resampled(samples, self.channel_axis, sides)
 
-    def placed(self, index: int, sides: Sides | None) -> tuple[np.ndarray, Placement, tuple[int, int]]:
-        """A sample, where its photograph lies in it, and that one's width and height."""
-        samples = self.at(sides)
-        if isinstance(samples, ImageSamples):
-            image = read_image(samples.paths[index])
-            return *samples.form.prepare(image, samples.fit, samples.crop), image.size
+    def photograph(self, index: int) -> tuple[int, int]:
+        """Its width and height."""
+        if isinstance(self.samples, ImageSamples):
+            return read_image(self.samples.paths[index]).size
         height, width = self.sides or (1, 1)
-        new = sides or (height, width)
-        return samples[index], Placement(new[1] / width, new[0] / height, 0, 0), (width, height)
+        return width, height
+
+    def views(self, index: int, sides: Sides | None, count: int) -> Iterator[View]:
+        """The sample, and then its photograph shifted, and mirrored every other time. They are alike at any size."""
+        samples, rng = self.at(sides), np.random.default_rng(index)
+        if self.channel_axis is None:
+            yield View(samples[index], Placement(1, 1, 0, 0), (1, 1))
+            return
+        if isinstance(samples, ImageSamples):
+            pixels = np.asarray(read_image(samples.paths[index]))
+        else:
+            pixels = np.moveaxis(self.samples[index], self.channel_axis, -1)
+        height, width = pixels.shape[:2]
+        reach = round(max(height, width) * MOST_SHIFT)
+        for view in range(count):
+            (right, down), way = rng.integers(-reach, reach + 1, 2) * bool(view), -1 if view % 2 else 1
+            moved = pixels.take(np.arange(height) - down, 0, mode="clip")
+            moved = moved.take((np.arange(width) - right).clip(0, width - 1)[::way], 1)
+            sample, (across, along, left, top) = self._fed(moved, samples, sides)
+            left += across * (right if way > 0 else width - right)
+            yield View(sample, Placement(way * across, along, left, top + along * down), (width, height))
+
+    def _fed(
+        self, pixels: np.ndarray, samples: Sequence[np.ndarray], sides: Sides | None
+    ) -> tuple[np.ndarray, Placement]:
+        if isinstance(samples, ImageSamples):
+            from PIL import Image
+
+            return samples.form.prepare(Image.fromarray(pixels), samples.fit, samples.crop)
+        axis, (height, width) = self.channel_axis or 0, sides or pixels.shape[:2]
+        sample = np.ascontiguousarray(np.moveaxis(pixels, -1, axis))
+        placement = Placement(width / pixels.shape[1], height / pixels.shape[0], 0, 0)
+        return _Resampled([sample], axis, sides)[0] if sides else sample, placement
 
     @cached_property
     def _shown(self) -> np.ndarray:

@@ -5,27 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from math import inf, log, sqrt
+from math import inf, log
 from typing import Any
 
 import numpy as np
 
 from onnxrep.budget.clock import Clock
 from onnxrep.budget.fits import Fits
+from onnxrep.budget.forecast import Forecast
 from onnxrep.budget.frames import SAME_SCALE, Sides
 from onnxrep.budget.judges import judge_for, remarks_on
 from onnxrep.budget.workshop import Made, Workshop
 from onnxrep.errors import OnnxrepError, Refusal, TooMuchDrift
 from onnxrep.fit.loss import Points, spread_points
 from onnxrep.fit.network import Variant
-from onnxrep.fit.search import Attempt, Candidate, Search
 from onnxrep.report import Trade, TradePoint, TradeStep
 from onnxrep.stages.pipeline import Outcome, blas_on_one_thread
 
 MOST_FITS, MOST_BUILDS, MOST_ROUNDED_BUILDS = 5, 5, 3
 ROUNDING_SHARE, MOST_FOR_ROUNDING = 0.3, 0.3  # of the budget, and in points: kept for 8 bits until they are measured
-WORTH_A_STEP, WORTH_A_BUILD = 1.03, 1.08  # in speed. The first is about the error of a timing.
-FIRST_SAVING = 0.3  # of the time, for each point: more than a fit has ever given, so the first trial has no more
+WORTH_A_STEP, WORTH_A_BUILD = 1.02, 1.04  # in speed. The first is about the error of a timing.
+FIRST_SAVING = 0.15  # of the time, by the first fit that is tried
 WORTH_IN_POINTS = 0.25
 RUINOUS = 30  # points; past these no size is tried
 NOTHING = spread_points(0, 0)
@@ -89,19 +89,23 @@ class _Search:
             self.notes.append(
                 "The input's size stays: only for classifiers and detectors of photographs is it searched."
             )
+        if workshop.is_rounded:  # what 8 bits cost says how much is left for the rest
+            self._build(self._best(self._plans()))
+        plan = self._best(self._plans())
         try:
-            self._try_fits(self._best(self._plans()).size)
+            if self.goal or self.holds(plan):
+                self._try_fits(plan.size)
         except (OnnxrepError, Refusal) as cause:  # the sizes still stand
-            self.notes.append(f"The search for ReLUs and fewer channels stopped, because {cause}.")
+            self.notes.append(f"The search for other weights stopped, because {cause}.")
 
     def holds(self, plan: Plan) -> bool:
         return plan.speed_up >= self.goal if self.goal else at_worst(plan.loss) <= (self.bound or 0)
 
-    def _best(self, plans: Sequence[Plan]) -> Plan:
+    def _best(self, plans: Sequence[Plan], tie: float = WORTH_A_STEP) -> Plan:
         """Or the nearest miss. A plan must be measurably faster to be worth more loss."""
         if not (holding := [each for each in plans if self.holds(each)]):
             return max(plans, key=lambda each: each.speed_up if self.goal else -at_worst(each.loss))
-        enough = 0 if self.goal else max(each.speed_up for each in holding) / WORTH_A_STEP
+        enough = 0 if self.goal else max(each.speed_up for each in holding) / tie
         return min((each for each in holding if each.speed_up >= enough), key=lambda each: at_worst(each.loss))
 
     def _plans(self) -> list[Plan]:
@@ -132,27 +136,36 @@ class _Search:
             self.notes.append(f"The input's size stays, because no smaller one works: {refusal}")
 
     def _try_fits(self, size: Change) -> None:
+        """Each trial is of the fit that, with any of the sizes, now promises the best plan."""
         workshop = self.workshop
-        base = workshop.trial(size.sides) if size.sides else workshop.original
-        clock = Clock(workshop.target, base.outcome.model, base.sample) if size.sides else self.clock
-        fits = Fits(workshop, base, clock)
+        fits = Fits(workshop, workshop.trial(size.sides) if size.sides else workshop.original)
         self.notes += fits.notes
-        # A fit must beat what a smaller input would do with the same points.
-        is_short = self.goal and size.speed_up < self.goal
-        allowed = max(size.loss[0] if self.goal else (self.bound or 0) - at_worst(self.rest.loss), WORTH_IN_POINTS)
-
-        def trial(taken: Sequence[Candidate]) -> Attempt:
-            made = workshop.trial(size.sides, variant := fits.variant(taken))
+        forecast = Forecast(fits.candidates)
+        count = forecast.count_for(FIRST_SAVING)
+        while count and len(self.fits) <= MOST_FITS:
+            taken = forecast.order[:count]
+            made, gain = fits.tried(variant := fits.variant(taken))
             loss = self.judge.of_fit(size.answers, self.judge.answers(made.subject, held_out=True))
-            gain = clock.speed_up(made.outcome.model, made.sample)
             self.fits.append(fit := Change(fits.in_words(taken), gain, loss, variant=variant))
             self.tried.append(Plan(size, fit, Change("")))
-            if self.goal and is_short:
-                return Attempt(len(taken), max(log(gain), 0) / log(self.goal / size.speed_up))
-            return Attempt(len(taken), sqrt(max(at_worst(loss), 0) / allowed))  # a loss grows as the error's square
+            forecast.add(count, gain, at_worst(loss))
+            count = self._most_promising(forecast)
 
-        if candidates := fits.cheapest(inf if is_short else FIRST_SAVING * max(allowed, 1)):
-            Search(candidates, trial).narrow(inf, MOST_FITS)
+    def _most_promising(self, forecast: Forecast) -> int:
+        """0 if no fit is worth a trial."""
+        aim = WORTH_A_STEP if self.goal else 1  # so that the timing's error leaves the goal met
+        counts = {Change("", gain / aim, spread_points(loss, 0)): count for count, gain, loss in forecast.untried()}
+        if not (plans := [Plan(size, fit, self.rest) for size, fit in product(self.sizes, counts)]):
+            return 0
+        plan = self._best(plans, tie=1)
+        return counts[plan.fit] if self._beats(plan, self._best(self._plans()), WORTH_A_STEP) else 0
+
+    def _beats(self, plan: Plan, best: Plan, worth: float) -> bool:
+        if not self.holds(best):
+            return self.holds(plan) or bool(self.goal and plan.speed_up > worth * best.speed_up)
+        if self.goal:
+            return self.holds(plan) and at_worst(best.loss) - at_worst(plan.loss) > WORTH_IN_POINTS
+        return self.holds(plan) and plan.speed_up > worth * best.speed_up
 
     def _build(self, plan: Plan) -> None:
         """What a trial has shown already is not measured again, as that would only add noise."""
@@ -176,12 +189,7 @@ class _Search:
         while not (plan := self._best(self._plans())).made:
             if holding := [each for each in self.built if self.holds(each)]:
                 best = self._best(holding)
-                gains = (
-                    best.loss[0] - plan.loss[0] > WORTH_IN_POINTS
-                    if self.goal
-                    else plan.speed_up > WORTH_A_BUILD * best.speed_up
-                )
-                if not gains or len(self.built) >= most:
+                if not self._beats(plan, best, WORTH_A_BUILD) or len(self.built) >= most:
                     return best
             elif len(self.built) > most:
                 return self._best(self.built)
@@ -206,7 +214,7 @@ class _Search:
             self._steps(plan),
             [self._point(each, plan) for each in self.tried],
         )
-        notes, warnings = remarks_on(self.judge, plan.size.answers, bool(plan.fit.words or plan.rest.words))
+        notes, warnings = remarks_on(self.judge, plan.size.answers)
         report.notes += [*self.notes, *notes]
         report.warnings += [*self.workshop.warnings, *warnings]
         if plan.size.sides and frames.detail(plan.size.sides) < -SAME_SCALE and frames.enlargement > 1.05:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnxrep.budget.answers import Subject
 from onnxrep.budget.clock import at_size_of
 from onnxrep.budget.frames import Frames, Sides
-from onnxrep.budget.judges import Subject
 from onnxrep.errors import OnnxrepError
-from onnxrep.fit.calibration import ADVISED_SAMPLES, split_of
+from onnxrep.fit.calibration import ADVISED_SAMPLES, Split, split_of
 from onnxrep.fit.exposure import Exposure
 from onnxrep.fit.network import Variant
 from onnxrep.fit.samples import Samples
@@ -32,7 +32,7 @@ from onnxrep.stages.run import Build, Run, Steering
 from onnxrep.stages.steer import apply_variant
 from onnxrep.targets.read import load_target
 
-FEWEST_SAMPLES = 32
+FEWEST_SAMPLES, TIMED_SAMPLES = 32, 4
 _FOR_TRIALS: dict[str, Any] = {
     **dict.fromkeys(("max_loss", "speed_up", "data", "calibrate", "crop", "resample", "seed", "input_data")),
     **dict.fromkeys(("verify", "stretch", "int8", "int8_friendly"), False),
@@ -86,8 +86,15 @@ class Workshop:
         """In floats, and unchecked."""
         return self._made(sides, *self._run(sides, variant, None))
 
+    def for_timing(self, sides: Sides | None, variant: Variant | None = None) -> Snapshot | None:
+        """In 8 bits from a few samples, if the result runs so here. A step saves other times there than in floats."""
+        if not self._deploy or self.target.backend_name not in ENGINES:
+            return None
+        few = self.split._replace(fitted=self.split.fitted[:TIMED_SAMPLES], held_out=self.split.held_out[:1])
+        return self._deploy(self._run(sides, variant, few, verify=False)[0])
+
     def finished(self, sides: Sides | None, variant: Variant | None) -> Made:
-        outcome, unfitted, seen, engine = self._run(sides, variant, self.frames)
+        outcome, unfitted, seen, engine = self._run(sides, variant, self.split)
         deployed = self._deploy(outcome) if self._deploy else None
         if deployed:
             whole, start = load(deployed), ENGINES.get(self.target.backend_name)
@@ -101,15 +108,15 @@ class Workshop:
         return Made(outcome, unfitted, subject, sample, None)
 
     def _run(
-        self, sides: Sides | None, variant: Variant | None, frames: Frames | None
+        self, sides: Sides | None, variant: Variant | None, split: Split | None, **changes: Any
     ) -> tuple[Outcome, Model, Model, Engine | None]:
-        """It is a trial without `frames`. The engine is that of a simulation in 8 bits."""
-        options = self.options if frames else Options(**vars(self.options) | _FOR_TRIALS)
+        """It is a trial without `split`. The engine is that of a simulation in 8 bits."""
+        options = replace(self.options, **changes) if split else Options(**vars(self.options) | _FOR_TRIALS)
         options = replace(options, input_shapes=self._shapes(sides)) if sides else options
         source, model = self._source, open_model(self._state, options)  # type: ignore[arg-type]
         model.path, model.data_files, model.source_totals = source.path, source.data_files, self._totals
-        said = [*source.notes, *(self._notes if frames else ())]
-        model.notes[:0] = [each.replace(self._fed_at(None), self._fed_at(sides)) for each in said] if frames else said
+        said = [*source.notes, *(self._notes if split else ())]
+        model.notes[:0] = [each.replace(self._fed_at(None), self._fed_at(sides)) for each in said] if split else said
         model.warnings[:0] = source.warnings
         models: list[Model] = []
         engines: list[Engine] = []
@@ -127,8 +134,8 @@ class Workshop:
                 tensors, wide = run.model.graph.tensors(), run.report.int8.wide_tensors if run.report.int8 else []
                 engines.append(run.simulation().runner([tensors[name] for name in wide]))
 
-        steering = Steering(approximate, observe, (frames.at(sides), self.split) if frames else None)
-        outcome = run_pipeline(model, options, self._build if frames else None, steering)
+        steering = Steering(approximate, observe, (self.frames.at(sides), split) if split else None)
+        outcome = run_pipeline(model, options, self._build if split else None, steering)
         return outcome, models[0], models[1], next(iter(engines), None)
 
     def _fed_at(self, sides: Sides | None) -> str:

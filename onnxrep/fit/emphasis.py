@@ -23,14 +23,22 @@ class Emphasis:
     """Weights for the square errors of one batch. Their sum is about the square of the drift, where it counts."""
 
     def __init__(
-        self, model: Model, ends: Sequence[str], some: Sequence[Arrays] = (), ranks: bool = False, in_head: bool = True
+        self,
+        model: Model,
+        ends: Sequence[str],
+        some: Sequence[Arrays] = (),
+        ranks: bool = False,
+        in_head: bool = True,
+        by_ap50: bool = False,
     ) -> None:
         """`some` of the original's results give the spread of each end; without them each batch gives its own.
 
         With `ranks`, the ends are a classifier's logits, of which the largest count most. With `in_head`, so do the
-        cells in which a detector sees something.
+        cells in which a detector sees something. `by_ap50`, all that says where a box lies counts as one score does:
+        with each of YOLOv8's 64 bins counted so, a fit of the same saving lost two to eight times as much.
         """
         self.ends, self._ranks_classes, self._head = list(ends), ranks, None
+        self._by_ap50 = by_ap50
         self._variances = {name: _variance([each[name] for each in some]) for name in ends if some}
         with suppress(OnnxrepError):
             head = find_head(model, may_run=False).head if in_head else None
@@ -70,6 +78,8 @@ class Emphasis:
             mean = chances.mean(0)
             slopes = 4 * mean * (1 - mean) + SATURATED
             slopes[:, :, ~head.bounded_fields] = 1
+            if self._by_ap50:
+                slopes[:, :, head.place_fields] /= head.place_fields.stop - head.place_fields.start
             levels.append((level, slopes * cells, cells.sum() * head.field_count))
         total = sum(share for _, _, share in levels)
         for level, weights, _ in levels:

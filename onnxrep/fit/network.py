@@ -33,6 +33,7 @@ class Variant:
     # A scale and a shift for each channel that a swapped activation reads, until the layers before it take them.
     scalings: Mapping[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     unread: Mapping[str, np.ndarray] = field(default_factory=dict)  # the input channels that a layer must do without
+    ranks: Mapping[str, int] = field(default_factory=dict)  # that the kernels of some layers have, and must keep
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from onnxrep.algebra import Axis
 from onnxrep.ops.linear import Linear
 
 Places = tuple[np.ndarray, ...]  # in a layer's result, along each axis but that of its channels
+TELLING = 256  # places of a tensor, from each feed
+EVEN_SHARE = 0.5  # of the mean weight, which every place has
 
 
 def some_places(shape: tuple[int, ...], most: int, rng: np.random.Generator) -> Places:
     size = int(np.prod(shape))
     return np.unravel_index(np.arange(size) if size <= most else np.sort(rng.choice(size, most, replace=False)), shape)
+
+
+def telling_places(weights: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Flat indices, drawn by how much the outputs depend on each place; and the chance that each had."""
+    if len(weights) <= TELLING:
+        return np.arange(len(weights)), np.full(len(weights), 1 / len(weights))
+    chances = weights + (EVEN_SHARE * weights.mean(dtype=float) + 1e-60) * np.ones(1)
+    chosen = rng.choice(len(weights), TELLING, p=(chances := chances / chances.sum()))
+    return chosen, chances[chosen]
 
 
 def places_of(layer: Linear, source: np.ndarray) -> tuple[int, ...]:
@@ -22,12 +36,12 @@ def places_of(layer: Linear, source: np.ndarray) -> tuple[int, ...]:
     return len(source), *sides
 
 
-def patches(layer: Linear, source: np.ndarray, places: Places) -> np.ndarray:
+def patches(axes: Sequence[Axis], source: np.ndarray, places: Places) -> np.ndarray:
     """As [channels * taps, places]."""
-    if not layer.axes:
+    if not axes:
         return np.atleast_2d(source)[places].T.astype(np.float32)
     index, is_inside = places[0][None], np.ones((1, len(places[0])), bool)
-    for axis, at, side in zip(layer.axes, places[1:], source.shape[2:]):
+    for axis, at, side in zip(axes, places[1:], source.shape[2:]):
         read = np.arange(0, axis.span, axis.dilation)[:, None] + (at * axis.stride - axis.before)
         index = (index[:, None] * side + read).reshape(-1, len(at))
         is_inside = (is_inside[:, None] & (read >= 0) & (read < side)).reshape(index.shape)

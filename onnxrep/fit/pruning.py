@@ -6,30 +6,28 @@ channel goes by being left unread, after which `remove-channels` takes it out of
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxrep.algebra import CostModel
+from onnxrep.fit.drift import Arrays
 from onnxrep.fit.network import Network, Variant
-from onnxrep.fit.patches import Moments
-from onnxrep.fit.search import Candidate
-from onnxrep.fit.sensitivity import Backpropagated
+from onnxrep.fit.patches import Moments, telling_places
+from onnxrep.fit.search import Candidate, rungs, vector_multiple
 from onnxrep.fit.weights import Weights
 from onnxrep.graph.cost import cost_of
 from onnxrep.ops.linear import Linear
 from onnxrep.regions.channel_group import ChannelGroup, removal_group
 from onnxrep.targets.estimate import running_cost
 
-LEAST_MULTIPLE = 16  # of a width that a vector unit fills
 MOST_STEPS, MOST_REMOVED = 8, 0.625  # for one layer; and a share of its channels
 LEAST_SAVING = 0.004  # of the model's time, by all of a layer's channels
 WIDEST = 2048  # channels of a tensor whose covariance is taken
-PLACES = 256  # of a tensor, from each feed
-EVEN_SHARE = 0.5  # of the mean weight, which every place has
 RIDGE, SCARCITY = 1e-3, 0.2  # the second is for each channel over the rows
 
 
@@ -50,7 +48,7 @@ class Removal(NamedTuple):
     channels: int  # the first so many of its order
 
 
-def widths_of(network: Network, costs: CostModel) -> list[Width]:
+def _widths_of(network: Network, costs: CostModel) -> list[Width]:
     whole, found, seen = running_cost(network.model.graph), [], set[str]()
     for name in network.free if whole else ():
         layer = network.layers[name]
@@ -85,73 +83,81 @@ def _width(network: Network, group: ChannelGroup, layer: Linear, costs: CostMode
 
 
 class Pruning:
-    """`passes` give the covariances, in which a place counts by how much the outputs depend on it."""
+    """Call `measure` for each feed, then `weigh` for each of some others, and then `candidates`.
 
-    def __init__(self, network: Network, widths: Sequence[Width], passes: Iterable[Backpropagated], seed: int) -> None:
-        self._network = network
-        self._axes = {each.source.name: each.channel_axis for width in widths for each in width.readers}
-        moments, rng = {name: Moments() for name in self._axes}, np.random.default_rng(seed)
-        weights: dict[str, np.ndarray] = {}
-        for name, x, gradient in self._read(passes):
+    In the covariances, a place counts by how much the outputs depend on it. Sensitivities are from the real errors.
+    """
+
+    def __init__(self, network: Network, costs: CostModel, seed: int) -> None:
+        self._network, self._rng, self._multiple = network, np.random.default_rng(seed), vector_multiple(costs)
+        self.widths = _widths_of(network, costs)
+        self._axes = {each.source.name: each.channel_axis for width in self.widths for each in width.readers}
+        self._moments, self._weights = defaultdict[str, Moments](Moments), dict[str, np.ndarray]()
+        self._sums, self._feeds = Counter[Removal](), Counter[str]()
+
+    def _read(self, values: Arrays, gradients: Arrays) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        for name, axis in self._axes.items():
+            if name in gradients:
+                x, gradient = (np.moveaxis(each[name], axis, 0) for each in (values, gradients))
+                yield name, x.reshape(len(x), -1).astype(np.float32, copy=False), gradient.reshape(len(x), -1)
+
+    def measure(self, values: Arrays, gradients: Arrays) -> None:
+        for name, x, gradient in self._read(values, gradients):
             squares = np.square(gradient)
-            weights[name], energy = weights.get(name, 0) + squares.sum(1), squares.sum(0, float)
-            chances = energy + EVEN_SHARE * energy.mean() + 1e-60
-            chosen = (
-                rng.choice(len(chances), PLACES, p=chances / chances.sum()) if len(chances) > PLACES else slice(None)
-            )
-            moments[name].add(x[None, :, chosen])
-        self._channels = {name: len(each) for name, each in weights.items()}
-        self.widths = [width for width in widths if set(width.places) <= set(weights)]  # else no gradient came
+            self._weights[name] = self._weights.get(name, 0) + squares.sum(1)
+            self._moments[name].add(x[None, :, telling_places(squares.sum(0), self._rng)[0]])
+
+    @cached_property
+    def _seconds(self) -> dict[str, np.ndarray]:
         readers = [each for width in self.widths for each in width.readers]
         padded = {each.source.name for each in readers if any(axis.before or axis.after for axis in each.axes)}
-        self._seconds = {name: _second_moments(moments[name], name not in padded) for name in weights}
-        for width in self.widths:
+        return {name: _second_moments(self._moments.pop(name), name not in padded) for name in self._weights}
+
+    @cached_property
+    def _removals(self) -> dict[Width, list[Removal]]:
+        """Each takes more channels of a layer than the one before."""
+        widths = [width for width in self.widths if set(width.places) <= set(self._weights)]  # else no gradient came
+        for width in widths:
             inverses = {name: np.linalg.inv(self._seconds[name])[np.ix_(at, at)] for name, at in width.places.items()}
-            own = {name: weights[name][at] for name, at in width.places.items()}
+            own = {name: self._weights[name][at] for name, at in width.places.items()}
             width.order = _cheapest_first(inverses, own, int(MOST_REMOVED * width.count))
+        return {width: [Removal(width, count) for count in _counts(width, self._multiple)] for width in widths}
 
-    def _columns(self, name: str, values: np.ndarray) -> np.ndarray:
-        first = np.moveaxis(values, self._axes[name], 0)
-        return first.reshape(len(first), -1).astype(np.float32, copy=False)
-
-    def _read(self, passes: Iterable[Backpropagated]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        for values, gradients in passes:
-            for tensor, gradient in gradients:
-                if (name := tensor.name) in self._axes and np.isfinite(gradient).all():
-                    yield name, self._columns(name, values[name]), self._columns(name, gradient)
-
-    def candidates(self, passes: Iterable[Backpropagated], multiple: int) -> Iterator[Candidate]:
-        """Each takes more channels of a layer than the one before. Its sensitivity is from its real errors.
-
-        So `passes` must be of other images than the covariances.
-        """
-        multiple = int(np.lcm(multiple, LEAST_MULTIPLE))
-        removals = {width: [Removal(width, count) for count in _counts(width, multiple)] for width in self.widths}
-        errors: dict[str, list[tuple[Removal, np.ndarray, np.ndarray, np.ndarray]]] = defaultdict(list)
-        for removal in (each for own in removals.values() for each in own):
+    @cached_property
+    def _stand_ins(self) -> dict[str, list[tuple[Removal, np.ndarray, np.ndarray, np.ndarray]]]:
+        """For each tensor that is read, the channels that each removal takes from it, and their regression."""
+        found = defaultdict(list)
+        for removal in (each for own in self._removals.values() for each in own):
             for name, places in removal.width.places.items():
                 gone = places[removal.width.order[: removal.channels]]
                 told, shift = self._regression(name, gone)
-                errors[name].append((removal, gone, told.astype(np.float32), shift.astype(np.float32)))
-        sums, counts = dict[Removal, float](), dict[str, int]()
-        for name, x, gradient in self._read(passes):
-            counts[name] = counts.get(name, 0) + 1
+                found[name].append((removal, gone, told.astype(np.float32), shift.astype(np.float32)))
+        return found
+
+    def weigh(self, values: Arrays, gradients: Arrays) -> None:
+        for name, x, gradient in self._read(values, gradients):
+            self._feeds[name] += 1
             products, totals = gradient @ x.T, gradient.sum(1)
-            for removal, gone, told, shift in errors[name]:
+            for removal, gone, told, shift in self._stand_ins[name]:
                 moved = np.einsum("rc,rc->r", products[gone], told) + shift * totals[gone] - products[gone, gone]
-                sums[removal] = sums.get(removal, 0) + float(np.square(moved, dtype=float).sum())
-        for width, own in removals.items():
-            feeds = min(counts.get(name, 0) for name in width.places)
-            channels, error, slope = 0, 0.0, 0.0
-            for removal in own if feeds else ():
-                more = removal.channels - channels
-                slope = max(slope * 1.001, (sums[removal] / feeds - error) / more)  # so that they are taken in order
-                yield Candidate(f"{width.name} less {removal.channels}", more * width.saving, more * slope, removal)
-                channels, error = removal.channels, sums[removal] / feeds
+                self._sums[removal] += np.square(moved, dtype=float).sum()
+
+    def candidates(self) -> Iterator[Candidate]:
+        for width, own in self._removals.items():
+            if feeds := min(self._feeds[name] for name in width.places):
+                yield from rungs(
+                    Candidate(
+                        f"{width.name} less {each.channels}",
+                        each.channels * width.saving,
+                        self._sums[each] / feeds,
+                        each,
+                    )
+                    for each in own
+                )
 
     def _regression(self, name: str, gone: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Some channels of a tensor as a sum of the others, and a constant."""
-        second, channels = self._seconds[name], self._channels[name]
+        second, channels = self._seconds[name], len(self._weights[name])
         kept = np.setdiff1d(np.arange(len(second)), gone)
         told = np.zeros((len(gone), channels + 1))
         told[:, kept] = np.linalg.solve(second[np.ix_(kept, kept)], second[np.ix_(kept, gone)]).T

@@ -9,6 +9,7 @@ from math import prod
 
 import numpy as np
 
+from onnxrep.algebra.low_rank import Factors, unfolded
 from onnxrep.fit.network import Network, Step, Variant
 from onnxrep.fit.patches import patches, places_of, some_places
 from onnxrep.fit.samples import Samples
@@ -25,7 +26,7 @@ RESTORED_POWER, MOST_SHRINKAGE = 0.5, 1.5
 
 
 def refit(network: Network, change: Variant, samples: Samples, description: str, seed: int = 0) -> Variant:
-    """Each layer that a swapped tensor reaches directly learns to give the original's output again.
+    """Each layer that lost rank, or that a swapped tensor reaches directly, learns to give the original's output again.
 
     Later layers stay: refitted too, they double the time and do no better on other images.
     """
@@ -34,13 +35,25 @@ def refit(network: Network, change: Variant, samples: Samples, description: str,
     taught, learnt = Cursor(network, samples), Cursor(network, samples)
     moved, rng = set(change.swapped), np.random.default_rng(seed)
     for step in track(network.steps, description):
-        if any(tensor.name in moved for tensor in step.inputs):
+        if step.name in change.ranks:
+            rows = _rows(step, taught, learnt, student, rng)
+            weights[step.name] = _at_rank(weights[step.name], change.ranks[step.name], rows)
+        elif any(tensor.name in moved for tensor in step.inputs):
             if not step.layer or not step.weights:
                 moved.update(tensor.name for tensor in step.node.outputs)
             elif is_refitted(step):
                 rows = _rows(step, taught, learnt, student, rng)
                 weights[step.name] = least_squares(network.weights(student, step.name), step.layer.groups, rows)
     return student
+
+
+def _at_rank(prior: Weights, rank: int, chunks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Weights:
+    """The first factor stays, and the second is fitted to what that gives."""
+    factors = Factors.of(prior.kernel, rank)
+    down = unfolded(factors.down).astype(np.float32)
+    between = (((down @ x.T.reshape(down.shape[1], -1)).reshape(-1, len(x)).T, y) for x, y in chunks)
+    across, bias = least_squares(Weights(factors.across.astype(np.float32), prior.bias), 1, between)
+    return Weights(factors._replace(across=across).product.astype(np.float32), bias)
 
 
 def is_refitted(step: Step) -> bool:
@@ -53,7 +66,8 @@ def _rows(
     """Patches of the layer's input and the outputs that it should give there, from a few feeds at a time."""
     layer = step.layer
     assert layer is not None
-    rows = max(FEWEST_ROWS, ROWS_PER_UNKNOWN * prod(layer.shape[1:]))
+    rank = student.ranks.get(step.name)
+    rows = max(FEWEST_ROWS, ROWS_PER_UNKNOWN * (rank * layer.shape[3] if rank else prod(layer.shape[1:])))
     places = (step.node.output.size or 0) // layer.shape[0]
     feeds = min(max(-(-4 * rows // places), FEWEST_FEEDS), taught.count)
     each = min(-(-rows // feeds), places)
@@ -69,7 +83,7 @@ def _rows(
             np.atleast_2d(np.moveaxis(values, layer.channel_axis, -1))[chosen]
             for values in (wanted[goal], *(given[name] for name in shortcut))
         )
-        columns = patches(layer, source, chosen)
+        columns = patches(layer.axes, source, chosen)
         if step.name in student.unread:
             columns = columns.reshape(layer.shape[1], -1).copy()
             columns[student.unread[step.name]] = 0

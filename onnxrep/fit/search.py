@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from math import inf
 from time import monotonic
 from typing import Any
 
 import numpy as np
 
+from onnxrep.algebra import CostModel
+
+LEAST_MULTIPLE = 16  # of a width that a vector unit fills
 CLOSE_ENOUGH, MOST_ATTEMPTS = 0.04, 7  # for a trial that takes long; the first is a share of the whole saving
 
 
@@ -25,6 +28,25 @@ class Candidate:
     @property
     def error_per_saving(self) -> float:
         return self.sensitivity / max(self.saving, 1e-30)
+
+
+def vector_multiple(costs: CostModel) -> int:
+    return int(np.lcm(costs.channel_multiple, LEAST_MULTIPLE))
+
+
+def rungs(forms: Iterable[Candidate]) -> Iterator[Candidate]:
+    """From ever cheaper forms of one part, what each adds to the one before.
+
+    Only those on the convex hull are worth stopping at, and the search takes these in their order.
+    """
+    left, saving, error = list(forms), 0.0, 0.0
+    while left := [each for each in left if each.saving > saving]:
+        steps = [
+            replace(each, saving=each.saving - saving, sensitivity=max(each.sensitivity - error, 0)) for each in left
+        ]
+        yield (step := min(steps, key=lambda each: (each.error_per_saving, -each.saving)))
+        reached = left[next(place for place, each in enumerate(steps) if each is step)]
+        saving, error = reached.saving, max(reached.sensitivity, error)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from onnxrep.algebra import Axis
@@ -25,6 +26,16 @@ def window(node: Node) -> tuple[Axis, ...]:
     if mode.startswith("SAME") and node.op != "Conv" and max(steps[0]) > 1:
         raise Refusal("runtimes disagree on auto_pad in a dilated pool")
     return tuple(_same(axis, mode) for axis in axes) if mode.startswith("SAME") else axes
+
+
+def window_attributes(axes: Sequence[Axis]) -> dict[str, Any]:
+    """Of a Conv with this window."""
+    return {
+        "kernel_shape": [axis.kernel for axis in axes],
+        "dilations": [axis.spacing or 1 for axis in axes],
+        "strides": [axis.stride for axis in axes],
+        "pads": [axis.before for axis in axes] + [axis.after for axis in axes],
+    }
 
 
 def _same(axis: Axis, mode: str) -> Axis:

@@ -51,8 +51,8 @@ class Placement(NamedTuple):
 
     scale_x: float
     scale_y: float
-    left: int
-    top: int
+    left: float
+    top: float
 
 
 @dataclass(frozen=True)
@@ -125,12 +125,11 @@ class ImageInput:
         width, height = (max(round(size * scale), 1) for size in image.size)
         if fit == "stretch":
             width, height = self.width, self.height
-        placement = Placement(
-            width / image.width, height / image.height, (self.width - width) // 2, (self.height - height) // 2
-        )
+        corner = (self.width - width) // 2, (self.height - height) // 2
+        placement = Placement(width / image.width, height / image.height, *corner)
         if fit != "crop":
             canvas = Image.new("RGB", (self.width, self.height), (LETTERBOX_GREY,) * 3)
-            canvas.paste(image.resize((width, height), resample), placement[2:])
+            canvas.paste(image.resize((width, height), resample), corner)
         else:
             x, y = -placement.left, -placement.top
             shown = (

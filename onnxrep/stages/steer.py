@@ -7,7 +7,7 @@ from onnxrep.fit.network import Variant
 from onnxrep.fit.relu.prices import gate_is_cheapest_as_clip
 from onnxrep.graph import Kept
 from onnxrep.ops.activation import activations_in
-from onnxrep.passes import absorb_hard_sigmoid, fit_weights, swap_to_relu
+from onnxrep.passes import absorb_hard_sigmoid, fit_weights, reduce_rank, swap_to_relu
 from onnxrep.stages.run import Run
 
 
@@ -33,6 +33,7 @@ def apply_variant(run: Run, variant: Variant) -> None:
     others = {each.output: each.output.kept for each in found if each.output.name not in variant.swapped}
     run.driver.keep(others, Kept.EXACT)
     run.driver.run([fit_weights, swap_to_relu], fitted=variant.weights)
+    run.driver.run([reduce_rank], fitted=variant.ranks)
     run.driver.forget_refusals(swap_to_relu)
     for tensor, reason in others.items():  # a later search is free to take them
         tensor.kept = reason

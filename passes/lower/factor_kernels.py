@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxrep.algebra import Affine, Axis
 from onnxrep.graph import Node, Tensor
-from onnxrep.graph.window import window
+from onnxrep.graph.window import window, window_attributes
 from onnxrep.regions import weights_of
 from onnxrep.regions.infinite import may_be_infinite
 from onnxrep.rewrite.context import Draft
@@ -78,6 +78,4 @@ def _by_stride(axis: Axis) -> tuple[Axis, Axis]:
 def _conv(
     new: Draft, x: Tensor, weight: np.ndarray, bias: Tensor | None, axes: Sequence[Axis], name: str = ""
 ) -> Tensor:
-    pads = [axis.before for axis in axes] + [axis.after for axis in axes]
-    window = {"kernel_shape": list(weight.shape[2:]), "strides": [axis.stride for axis in axes], "pads": pads}
-    return new.op("Conv", x, weight.astype(np.float64), bias, name=name, **window)
+    return new.op("Conv", x, weight.astype(np.float64), bias, name=name, **window_attributes(axes))

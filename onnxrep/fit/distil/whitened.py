@@ -43,7 +43,7 @@ class WhitenedLayer:
         chosen = some_places(outputs.shape[:-1], ROWS, rng)
         x, y = (
             torch.tensor(rows.reshape(len(rows), self.layer.groups, -1)).transpose(0, 1).double()
-            for rows in (patches(self.layer, source, chosen).T, outputs[chosen])
+            for rows in (patches(self.layer.axes, source, chosen).T, outputs[chosen])
         )
         sums = [x.sum(1), x.square().sum(1), y.sum(1), y.square().sum(1), *([x.mT @ x] if self._is_full else [])]
         self._sums = [old + new for old, new in zip(self._sums, sums)] or sums

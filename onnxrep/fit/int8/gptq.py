@@ -50,7 +50,7 @@ def rounded_weights(simulation: Simulation, feeds: Feeds | list[Feed]) -> dict[s
         values = {**feed, **runner(feed)}
         for layer, (_, moments, width) in free.items():
             source = values[layer.source.name]
-            columns = patches(layer, source, some_places(places_of(layer, source), each, rng))
+            columns = patches(layer.axes, source, some_places(places_of(layer, source), each, rng))
             moments.add(columns.reshape(-1, width, columns.shape[1]))
     found = track(free.items(), "Rounding the weights")
     return {layer.output.name: _rounded(layer, weights, moments, simulation) for layer, (weights, moments, _) in found}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -106,14 +107,14 @@ def sensitivities(
 def swapped_and_refitted(
     network: Network, chosen: Mapping[str, Hinge], samples: Samples, seed: int, start: Variant | None = None
 ) -> Variant:
-    """`start` may have lost channels already."""
+    """`start` may have lost channels or rank already."""
     start = start or Variant()
     scalings = {name: hinge[:2] for name, hinge in chosen.items() if feeders(network, name)}
     weights = flipped(
         network, {name: hinge.sign for name, hinge in chosen.items() if (hinge.sign < 0).any()}, start.weights
     )
     assert weights is not None  # each may flip alone, and signs multiply
-    change = Variant(frozenset(chosen), weights, scalings, start.unread)
+    change = replace(start, swapped=frozenset(chosen), weights=weights, scalings=scalings)
     return folded(
         network, refit(network, change, samples, f"Refitting for {len(chosen)} Relus" if chosen else "Refitting", seed)
     )
