@@ -159,6 +159,13 @@ def test_a_layer_of_low_rank_is_split_unless_that_is_forbidden(plain_chip):
     assert_same(source, onnxrep.fuse(source, max_loss=0.2, skip=[*skip, "reduce-rank"], **plain_chip).model)
 
 
+def test_a_last_layer_keeps_its_rank(plain_chip):
+    net = Net((1, 3, 24, 24))
+    source = net.model(net.Conv(net.Relu(net.conv(net.x, 3, 64)), low_rank(net, 64, 64, 3, 3, 16)))
+    result = onnxrep.fuse(source, max_loss=5, skip=["remove-channels"], **plain_chip).model
+    assert kernels(result) == kernels(source)
+
+
 def test_rank_channels_and_relus_are_fitted_together(plain_chip):
     source = classifier(repeats=2, rank=16)
     result, report = onnxrep.fuse(source, max_loss=20, **plain_chip)

@@ -1,6 +1,6 @@
 """A 2-D kernel as the product of two: one that runs down into a few channels, and one that runs across out of them.
 
-That is the spatial decomposition of Jaderberg et al. (2014). For a 1x1 kernel it is the usual one of a matrix.
+That is known as the spatial SVD. For a 1x1 kernel it is the usual one of a matrix.
 """
 
 from __future__ import annotations

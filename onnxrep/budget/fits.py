@@ -1,4 +1,8 @@
-"""The candidates that change weights, in one order of their saving for their sensitivity, and their joint refit."""
+"""The candidates that change weights, each with its saving and its sensitivity, and their joint refit.
+
+Two other kinds lose far more than a smaller input of the same speed: dropping residual blocks, and making a block
+linear so that it merges. Distillation for the minutes that a CPU has changes little of what a fit loses.
+"""
 
 from __future__ import annotations
 

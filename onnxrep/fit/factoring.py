@@ -1,13 +1,13 @@
 """Lowering the rank of convolutions: the directions of each kernel that the outputs depend on least.
 
-Errors are weighed by the moments of a layer's inputs and of its gradients, as in EigenDamage (Wang et al., 2019). A
-kernel only gets a low rank here, after which `reduce-rank` splits it exactly.
+Errors are weighed by the moments of a layer's inputs and of its gradients, which are the Kronecker factors of the
+Hessian. A kernel only gets a low rank here, after which `reduce-rank` splits it exactly.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ import numpy as np
 from onnxrep.algebra import Axis, CostModel
 from onnxrep.algebra.cost import Cost, Part
 from onnxrep.algebra.low_rank import factor_windows, refolded, unfolded
+from onnxrep.fit.drift import Arrays
 from onnxrep.fit.network import Network, Variant
 from onnxrep.fit.patches import Moments, patches, telling_places
 from onnxrep.fit.search import Candidate, rungs, vector_multiple
@@ -40,45 +41,45 @@ class Factoring:
 
     def __init__(self, network: Network, costs: CostModel, seed: int) -> None:
         self._network, self._rng, whole = network, np.random.default_rng(seed), running_cost(network.model.graph)
+        # The rank of a last layer is how many classes it tells apart, and the samples show only the common ones.
+        inner = {step.name for step in network.stretch([layer.source.name for layer in network.layers.values()])}
         self.savings = {  # for each rank, from the highest down, as a share of the model's time
             name: found
             for name in network.free
-            if whole and (found := _savings(network.layers[name], costs, costs.whole_price(whole)))
+            if whole and name in inner and (found := _savings(network.layers[name], costs, costs.whole_price(whole)))
         }
-        self._moments: dict[str, list[Moments]] = defaultdict(lambda: [Moments(), Moments()])
+        self._inputs, self._slopes = defaultdict[str, Moments](Moments), defaultdict[str, Moments](Moments)
         self._bases: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self._errors: dict[str, list[np.ndarray]] = {name: [] for name in self.savings}
 
-    def measure(self, values: Mapping[str, np.ndarray], gradients: Mapping[str, np.ndarray]) -> None:
+    def measure(self, values: Arrays, gradients: Arrays) -> None:
         for name in (name for name in self.savings if name in gradients):
             layer, gradient = self._network.layers[name], gradients[name]
             energies = np.square(gradient).sum(1)
             chosen, chances = telling_places(energies.ravel(), self._rng)
             places, (down, across) = np.unravel_index(chosen, energies.shape), layer.axes
             column = across._replace(kernel=1, before=across.before - across.span // 2)
-            inputs, slopes = self._moments[name]
-            inputs.add(patches((down, column), values[layer.source.name], places)[None])
+            self._inputs[name].add(patches((down, column), values[layer.source.name], places)[None])
             # A place in the middle tensor is read by the outputs on both sides of it.
             row = patches((Axis(None), Axis(None, across.kernel, before=across.kernel // 2)), gradient, places)
             row = row.reshape(-1, across.kernel, len(chosen))[:, ::-1].reshape(row.shape)
-            slopes.add((row / np.sqrt(chances, dtype=np.float32))[None])
+            self._slopes[name].add((row / np.sqrt(chances, dtype=np.float32))[None])
 
     def _basis(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Its directions, the most needed first; and the rows that tell how much of each a kernel has."""
         if name not in self._bases:
-            (inputs, slopes), self._moments[name] = self._moments[name], []
-            left, right = _root(slopes, GRADIENT_RIDGE), _root(inputs, INPUT_RIDGE)
+            left, right = _root(self._slopes.pop(name), GRADIENT_RIDGE), _root(self._inputs.pop(name), INPUT_RIDGE)
             whitened = left.T @ unfolded(self._network.free[name].kernel) @ right
             axes = np.linalg.svd(whitened.astype(np.float32), full_matrices=False)[0]
             self._bases[name] = np.linalg.solve(left.T, axes).astype(np.float32), (left @ axes).T.astype(np.float32)
         return self._bases[name]
 
-    def weigh(self, values: Mapping[str, np.ndarray], gradients: Mapping[str, np.ndarray]) -> None:
+    def weigh(self, values: Arrays, gradients: Arrays) -> None:
         """What the loss of its last directions would do to the ends, to first order.
 
         Errors in neighbouring places add up, which singular values do not show: ranking by those lost twice as much.
         """
-        for name in (name for name in self.savings if name in gradients and name in self._moments):
+        for name in (name for name in (*self._inputs, *self._bases) if name in gradients):
             layer, kernel, gradient = self._network.layers[name], self._network.free[name].kernel, gradients[name]
             places = np.unravel_index(np.arange(gradient[:, 0].size), gradient[:, 0].shape)
             columns = patches(layer.axes, values[layer.source.name], places)

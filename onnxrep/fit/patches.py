@@ -23,7 +23,7 @@ def telling_places(weights: np.ndarray, rng: np.random.Generator) -> tuple[np.nd
     """Flat indices, drawn by how much the outputs depend on each place; and the chance that each had."""
     if len(weights) <= TELLING:
         return np.arange(len(weights)), np.full(len(weights), 1 / len(weights))
-    chances = weights + (EVEN_SHARE * weights.mean(dtype=float) + 1e-60) * np.ones(1)
+    chances = weights.astype(float) + EVEN_SHARE * weights.mean(dtype=float) + 1e-60
     chosen = rng.choice(len(weights), TELLING, p=(chances := chances / chances.sum()))
     return chosen, chances[chosen]
 

@@ -43,8 +43,7 @@ def swap_activations(run: Run) -> None:
 
         feeds = swap_and_fit(run, result, names, [each for each in costly if not each.is_kept])
     swapped = [each for each in costly if each.nodes[0].dead]
-    if gate_is_cheapest_as_clip(costs) and any(each.kind == "Sigmoid" for each in swapped):
-        run.driver.run([absorb_hard_sigmoid])
+    absorb_swapped_gates(run, costly)
     run.rebase()
     result.swapped, result.speed_up = len(swapped), gain(swapped) if gain else None
     if all(each.source.size for each in costly):
@@ -62,6 +61,13 @@ def swap_activations(run: Run) -> None:
     run.report.notes.append(Finding(f"{_in_words(run, result, swapped)} {figure}"))
     if not (isfinite(result.drift) and result.drift <= result.limit):
         raise TooMuchDrift(_refusal(result, options.calibrate is not None), run.summarise())
+
+
+def absorb_swapped_gates(run: Run, found: Iterable[Activation]) -> None:
+    """`found` are from before the swap."""
+    has_gate = any(each.kind == "Sigmoid" and each.nodes[0].dead for each in found)
+    if has_gate and gate_is_cheapest_as_clip(run.driver.context.cost):
+        run.driver.run([absorb_hard_sigmoid])
 
 
 def _in_words(run: Run, result: Drift, swapped: list[Activation]) -> str:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from onnxrep.errors import Refusal
 from onnxrep.fit.network import Variant
-from onnxrep.fit.relu.prices import gate_is_cheapest_as_clip
 from onnxrep.graph import Kept
 from onnxrep.ops.activation import activations_in
-from onnxrep.passes import absorb_hard_sigmoid, fit_weights, reduce_rank, swap_to_relu
+from onnxrep.passes import fit_weights, reduce_rank, swap_to_relu
+from onnxrep.stages.relu import absorb_swapped_gates
 from onnxrep.stages.run import Run
 
 
@@ -37,8 +37,5 @@ def apply_variant(run: Run, variant: Variant) -> None:
     run.driver.forget_refusals(swap_to_relu)
     for tensor, reason in others.items():  # a later search is free to take them
         tensor.kept = reason
-    if gate_is_cheapest_as_clip(run.driver.context.cost) and any(
-        each.kind == "Sigmoid" and each.nodes[0].dead for each in found
-    ):
-        run.driver.run([absorb_hard_sigmoid])
+    absorb_swapped_gates(run, found)
     run.rebase()
