@@ -34,8 +34,8 @@ class Emphasis:
         """`some` of the original's results give the spread of each end; without them each batch gives its own.
 
         With `ranks`, the ends are a classifier's logits, of which the largest count most. With `in_head`, so do the
-        cells in which a detector sees something. `by_ap50`, all that says where a box lies counts as one score does:
-        with each of YOLOv8's 64 bins counted so, a fit of the same saving lost two to eight times as much.
+        cells in which a detector sees something. `by_ap50`, a box's bins together count as one score does, and so do
+        the classes behind an objectness. With each of them counted so, a fit lost two to eight times as much.
         """
         self.ends, self._ranks_classes, self._head = list(ends), ranks, None
         self._by_ap50 = by_ap50
@@ -78,8 +78,10 @@ class Emphasis:
             mean = chances.mean(0)
             slopes = 4 * mean * (1 - mean) + SATURATED
             slopes[:, :, ~head.bounded_fields] = 1
-            if self._by_ap50:
-                slopes[:, :, head.place_fields] /= head.place_fields.stop - head.place_fields.start
+            if self._by_ap50 and not head.rules.centre:
+                slopes[:, :, head.classes * head.classes_first :][:, :, : head.box_fields] /= head.box_fields
+            if self._by_ap50 and head.rules.fifth == "objectness":
+                slopes[:, :, head.class_fields] /= max(head.classes, 1)
             levels.append((level, slopes * cells, cells.sum() * head.field_count))
         total = sum(share for _, _, share in levels)
         for level, weights, _ in levels:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,12 +17,15 @@ import numpy as np
 from onnxrep.algebra import Axis, CostModel
 from onnxrep.algebra.cost import Cost, Part
 from onnxrep.algebra.low_rank import factor_windows, refolded, unfolded
+from onnxrep.errors import OnnxrepError
 from onnxrep.fit.drift import Arrays
 from onnxrep.fit.network import Network, Variant
 from onnxrep.fit.patches import Moments, patches, telling_places
 from onnxrep.fit.search import Candidate, rungs, vector_multiple
 from onnxrep.fit.weights import Weights
 from onnxrep.graph.cost import cost_of
+from onnxrep.heads.find import find_head
+from onnxrep.heads.head import Level
 from onnxrep.ops.linear import Linear
 from onnxrep.targets.estimate import running_cost
 
@@ -41,12 +45,10 @@ class Factoring:
 
     def __init__(self, network: Network, costs: CostModel, seed: int) -> None:
         self._network, self._rng, whole = network, np.random.default_rng(seed), running_cost(network.model.graph)
-        # The rank of a last layer is how many classes it tells apart, and the samples show only the common ones.
-        inner = {step.name for step in network.stretch([layer.source.name for layer in network.layers.values()])}
         self.savings = {  # for each rank, from the highest down, as a share of the model's time
             name: found
-            for name in network.free
-            if whole and name in inner and (found := _savings(network.layers[name], costs, costs.whole_price(whole)))
+            for name, least in _least_ranks(network).items()
+            if whole and (found := _savings(network.layers[name], least, costs, costs.whole_price(whole)))
         }
         self._inputs, self._slopes = defaultdict[str, Moments](Moments), defaultdict[str, Moments](Moments)
         self._bases: dict[str, tuple[np.ndarray, np.ndarray]] = {}
@@ -106,7 +108,27 @@ class Factoring:
         return replace(start, weights=weights, ranks=ranks)
 
 
-def _savings(layer: Linear, costs: CostModel, whole: float) -> dict[int, float]:
+def _least_ranks(network: Network) -> dict[str, int]:
+    """Samples show only the common classes, so a rank that tells those apart looks free, and loses the others.
+
+    So last layers stay whole, and those that lead to a detector's scores keep a direction for each class.
+    """
+    inner = network.stretch([layer.source.name for layer in network.layers.values()])
+    least = {step.name: 1 for step in inner if step.weights}
+    with suppress(OnnxrepError):
+        if head := find_head(network.model, may_run=False).head:
+            scores = [_holding(network, level, head.class_fields.start) for level in head.levels]
+            least |= {step.name: head.classes for step in network.stretch(scores) if step.name in least}
+    return least
+
+
+def _holding(network: Network, level: Level, field: int) -> str:
+    """The one of a level's outputs in which a field lies."""
+    widths = [((network.tensors[name].shape or ())[1] or 0) // level.per_cell for name in level.outputs]
+    return level.outputs[np.searchsorted(np.cumsum(widths), field, "right")]
+
+
+def _savings(layer: Linear, least: int, costs: CostModel, whole: float) -> dict[int, float]:
     if layer.is_dense or not layer.is_basic or (old := cost_of(layer.node)) is None:
         return {}
     outputs, inputs, height, width = layer.shape
@@ -120,7 +142,7 @@ def _savings(layer: Linear, costs: CostModel, whole: float) -> dict[int, float]:
         across = Part(places * outputs * rank * width, rank, outputs, taps=width)
         new = Cost.layer(down, old.traffic) + Cost.layer(across, 2 * between * rank)
         saving = (before - costs.whole_price(new + Cost(weights=rank * (inputs * height + outputs * width)))) / whole
-        if saving >= LEAST_SAVING:
+        if saving >= LEAST_SAVING and rank >= least:
             savings[rank] = saving
     return dict(list(savings.items())[:: -max(-(-len(savings) // MOST_STEPS), 1)])
 

@@ -72,12 +72,6 @@ class Head:
         return 4 + bool(self.rules.fifth) if self.rules.centre else 4 * self.bins
 
     @property
-    def place_fields(self) -> slice:
-        """Those that say where the box lies."""
-        first = self.classes * self.classes_first
-        return slice(first, first + (4 if self.rules.centre else self.box_fields))
-
-    @property
     def class_fields(self) -> slice:
         first = 0 if self.classes_first else self.box_fields
         return slice(first, first + self.classes)
