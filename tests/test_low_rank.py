@@ -1,12 +1,19 @@
 """Convolutions as products of two, and the order in which a search takes cheaper forms."""
 
+import detectors
 import numpy as np
 import pytest
 from graphs import Net, assert_same, ops
 from onnxrep.passes import reduce_rank
 
+import onnxrep
+from onnxrep.algebra import CostModel
 from onnxrep.algebra.low_rank import Factors, unfolded
 from onnxrep.budget.forecast import Forecast
+from onnxrep.fit.drift import undecoded_tensors
+from onnxrep.fit.emphasis import Emphasis
+from onnxrep.fit.factoring import Factoring
+from onnxrep.fit.network import Network
 from onnxrep.fit.search import Candidate, rungs
 from onnxrep.graph import load, snapshot
 from onnxrep.rewrite.driver import Driver
@@ -76,6 +83,29 @@ def test_a_kernel_of_higher_rank_gets_its_nearest():
     kernel = Net().normal(6, 5, 3, 3)
     lost = np.linalg.svd(unfolded(kernel), compute_uv=False)[4:]
     assert np.square(Factors.of(kernel, 4).product - kernel).sum() == pytest.approx(np.square(lost).sum())
+
+
+@pytest.mark.parametrize(("classes", "least"), [(3, 16), (40, 48)])
+def test_layers_that_lead_to_scores_keep_a_direction_for_each_class(monkeypatch, classes, least):
+    def features(net):
+        x = net.Relu(net.conv(net.x, 3, 64, 8, strides=[8, 8], pads=[0] * 4))
+        for stride in detectors.STRIDES:
+            x = net.Relu(net.conv(x, 64, 64, strides=[1 + (stride > 8)] * 2))
+            yield stride, net.Relu(net.conv(x, 64, 4, 1))
+
+    monkeypatch.setattr(detectors, "features", features)
+    model = load(onnxrep.fuse(detectors.yolov8(classes=classes), cut_head=True).model)
+    network = Network(model, model.graph.inputs[0].shape[1:], undecoded_tensors(model))
+    assert {min(ranks) for ranks in Factoring(network, CostModel(), 0).savings.values()} == {least}
+
+
+@pytest.mark.parametrize(("build", "many"), [(detectors.yolov8, 64), (detectors.yolox, detectors.CLASSES)])
+def test_by_ap50_the_many_fields_of_a_box_count_as_one_score(build, many):
+    model = load(onnxrep.fuse(build(), cut_head=True).model)
+    outputs = {each.name: np.zeros(each.shape, np.float32) for each in model.graph.outputs}
+    plain, weighed = (Emphasis(model, list(outputs), by_ap50=each)(outputs) for each in (False, True))
+    for name, values in outputs.items():
+        assert plain[name] / weighed[name] == pytest.approx(many if values.shape[1] == many else 1)
 
 
 def test_a_dear_first_form_does_not_hide_the_cheaper_ones_after_it():

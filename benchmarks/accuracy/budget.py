@@ -31,20 +31,20 @@ BY_CHANCE = 1.645
 
 
 def table(runs: list[dict]) -> Iterator[str]:
-    yield "| Model | In | Chosen | Estimate | Result | Resizing by the same rule | Resizing as fast | Seconds |"
-    yield "|---|---|---|--:|--:|--:|--:|--:|"
+    yield "| Model | In | Bound | Chosen | Estimate | Result | Resizing by the same rule | Resizing as fast | Seconds |"
+    yield "|---|---|--:|---|--:|--:|--:|--:|--:|"
     groups = defaultdict(list)
     for run in runs:
-        groups[run["row"], run["group"]].append(run)
-    for (row, group), own in groups.items():
+        groups[run["row"], run["group"], run["max_loss"]].append(run)
+    for (row, group, bound), own in groups.items():
         for run in own:
             cells = [_cell(run.get(key)) for key in ("result", "resized", "as_fast")]
             estimate = "{:.1f} ± {:.1f}".format(*run["estimate"])
-            cells = [run["name"], row, run["chosen"], estimate, *cells, f"{run['seconds']:.0f}"]
+            cells = [run["name"], row, f"{bound:g}", run["chosen"], estimate, *cells, f"{run['seconds']:.0f}"]
             yield f"| {' | '.join(cells)} |"
         if len(built := [run for run in own if "result" in run]) > 1:
             means = (_cell(_mean([run[key] for run in built])) for key in ("result", "resized"))
-            yield f"| **{len(built)} {group}** | {row} | | | **{next(means)}** | {next(means)} | | |"
+            yield f"| **{len(built)} {group}** | {row} | {bound:g} | | | **{next(means)}** | {next(means)} | | |"
 
 
 def _mean(points: list[dict]) -> dict:
@@ -73,7 +73,7 @@ def main() -> None:
     parser.add_argument("listing", type=Path)
     parser.add_argument("runs", type=Path)
     parser.add_argument("--rows", nargs="*", choices=ROWS, default=list(ROWS))
-    parser.add_argument("--tries", nargs="+", default=["1:0"], help="the table is of 1:0")
+    parser.add_argument("--tries", nargs="+", default=["1:0"], help="the first table is of seed 0")
     parser.add_argument("--models", nargs="+")
     given = parser.parse_args()
     listed = yaml.safe_load(given.listing.read_bytes())
@@ -85,8 +85,8 @@ def main() -> None:
                 if not (file := given.runs / f"{name}-{row}-{bound}-{seed}.json").exists():
                     file.write_text(json.dumps(one_run(entry, row, float(bound), int(seed), file.with_suffix(""))))
     runs = [json.loads(file.read_text()) for file in given.runs.glob("*.json")]
-    runs.sort(key=lambda run: (list(ROWS).index(run["row"]), list(listed).index(run["name"])))
-    print(*table([run for run in runs if (run["max_loss"], run["seed"]) == (1, 0)]), "", *sweep(runs), sep="\n")
+    runs.sort(key=lambda run: (list(ROWS).index(run["row"]), run["max_loss"], list(listed).index(run["name"])))
+    print(*table([run for run in runs if not run["seed"]]), "", *sweep(runs), sep="\n")
 
 
 if __name__ == "__main__":

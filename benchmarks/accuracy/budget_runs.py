@@ -143,7 +143,7 @@ def one_run(entry: Entry, row: str, max_loss: float, seed: int, folder: Path) ->
         speed = _on_chip(export, target) / times[0] if times else speed_of(result.model)
         run["result"] = {"speed": speed, "loss": loss}
         run["metrics"] = {"export": entry.metrics[0], "result": entry.metrics[-1]}
-    if (max_loss, seed) == (1, 0):
+    if not seed:
         sizes = [each for each in trade.tried if "," not in each.changes]
         allowed = max((each for each in sizes if each.loss + each.error <= max_loss), key=lambda each: each.speed_up)
 
