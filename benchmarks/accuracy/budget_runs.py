@@ -19,6 +19,7 @@ from onnxrep.budget.frames import Sides
 from onnxrep.budget.judges import judge_for
 from onnxrep.budget.workshop import Workshop
 from onnxrep.evaluation.image_model import Candidate
+from onnxrep.export.quantize import in_single
 from onnxrep.graph import load, snapshot
 from onnxrep.options import Options
 from onnxrep.runtime.engines import ENGINES
@@ -75,15 +76,21 @@ class Entry:
         self, model: onnx.ModelProto, sides: Sides, run_all: Callable[[list[np.ndarray]], Outputs]
     ) -> tuple[float, float]:
         """As `eval` has it, and its standard error."""
-        batches = [sample[None] for sample in self.judge.frames.at(sides)]
-        outputs = {crc32(batch): each for batch, each in zip(batches, run_all(batches))}
+        kind = onnx.helper.tensor_dtype_to_np_dtype(model.graph.input[0].type.tensor_type.elem_type)
+        batches = [sample[None].astype(kind) for sample in self.judge.frames.at(sides)]
+        outputs = {_key(batch): each for batch, each in zip(batches, run_all(batches))}
 
         def replayed(batch: np.ndarray) -> dict[str, np.ndarray]:
-            return outputs[crc32(np.ascontiguousarray(batch))]
+            return outputs[_key(batch)]
 
         subject = Subject(load(model), lambda feed: replayed(*feed.values()), sides)
         error = self.judge.of_size(self.judge.answers(subject))[1:].std()
         return self.score_at(None) - self.score(Candidate("result", model, replayed)), error
+
+
+def _key(batch: np.ndarray) -> int:
+    """The same in either type, as `quantize` takes a model out of fp16."""
+    return crc32(np.ascontiguousarray(batch, np.float16))
 
 
 def _in_onnxruntime(model: onnx.ModelProto, batches: list[np.ndarray]) -> Outputs:
@@ -106,7 +113,7 @@ def _on_chip(model: onnx.ModelProto, chip: str) -> float:
     if chip != SOPHGO:
         return estimated_milliseconds(load(model), load_target(chip))
     with Compilers() as compilers:
-        return compilers.build(model, chip).cycles / 1e6
+        return compilers.build(snapshot(in_single(load(model))).to_proto(), chip).cycles / 1e6
 
 
 def one_run(entry: Entry, row: str, max_loss: float, seed: int, folder: Path) -> dict:
