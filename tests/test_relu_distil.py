@@ -26,7 +26,7 @@ from onnxrep.fit.distil.whitened import WhitenedLayer  # noqa: E402
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
     monkeypatch.setattr(distiller, "LARGEST_BATCH", 16)
-    monkeypatch.setattr(distiller, "best_device", lambda: torch.device(os.environ.get("DISTIL_DEVICE", "cpu")))
+    monkeypatch.setattr(distiller, "best_device", lambda: torch.device("cpu"))
     torch.set_num_threads(1)
 
 
