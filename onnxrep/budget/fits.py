@@ -132,7 +132,11 @@ class Fits:
         split = len({each.rewrite.layer for each in taken if isinstance(each.rewrite, Rank)})
         kinds = (
             (relus, f"ReLU for {relus} of {len(self._network.activations)} activations"),
-            (most, f"{sum(most.values()):,} fewer channels in {len(most)} layers"),
-            (split, f"a lower rank in {split} layers"),
+            (most, f"{sum(most.values()):,} fewer channels in {_layers(len(most))}"),
+            (split, f"a lower rank in {_layers(split)}"),
         )
         return " and ".join(words for count, words in kinds if count)
+
+
+def _layers(count: int) -> str:
+    return f"{count} layer{'s' * (count != 1)}"
